@@ -1,0 +1,9 @@
+from .base import Agent as Agent
+from .base import ImageAgent as ImageAgent
+from .base import Preset as Preset
+from .base import Trace as Trace
+from .checks import check_agent as check_agent
+from .glimpse import GlimpseAgent as GlimpseAgent
+from .heads import Move as Move
+from .heads import Pointer as Pointer
+from .registry import register_agent as register_agent

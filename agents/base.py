@@ -1,0 +1,158 @@
+"""What every agent is to the runners: a loss on scenes, and a trace of what it did on images."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..envs import settings
+from ..envs.errors import UsageError, unknown
+from ..envs.scenes import Scenes, TaskSpec
+
+PRESETS = ("small", "paper")
+
+
+@dataclass
+class Trace:
+    """What an agent answered and where it looked. Rectangles are boxes: left, top, w, h in pixels."""
+
+    symbols: Tensor
+    """`(batch, slots)`, END from the first END on."""
+    confidences: Tensor
+    """`(batch, slots)`: the probability given to each answer."""
+    values_read: Tensor
+    """`(batch,)`: input values handed to the network."""
+    boxes: Tensor | None = None
+    """`(batch, slots, 4)`: where each symbol was found."""
+    maps: Tensor | None = None
+    """`(batch, slots, rows, columns)`: soft attention's weights."""
+    windows: Tensor | None = None
+    """`(batch, glimpses, 4)`: each glimpse's finest scale. Only the first `used` count."""
+    used: Tensor | None = None
+    """`(batch,)`: glimpses taken."""
+    glimpses: list[Tensor] = field(default_factory=list)
+    """What the sensor saw at each glimpse: `(batch, scales * channels, rows, columns)`."""
+    guesses: Tensor | None = None
+    """`(batch, glimpses, slots)`: the label as the agent would have given it after each glimpse."""
+    certainties: Tensor | None = None
+    """`(batch, glimpses)`: the probability of the newest symbol in that guess."""
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Values for the `agent.` and `train.` settings, which `--set` then overrides."""
+
+    agent: Mapping[str, Any] = field(default_factory=dict)
+    train: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Agent(nn.Module):
+    """Parameter shapes may depend on the settings, channels and classes, but not on the image's size:
+    a run is carried to wider images by building it again with the new spec."""
+
+    class Settings(settings.Settings):
+        pass
+
+    given_boxes: ClassVar[bool] = False
+    """Whether it is shown the true boxes at test time too. Tables mark such agents."""
+    progress: Tensor
+    """The share of the training budget spent, for schedules."""
+
+    def __init__(self, spec: TaskSpec, settings: Any) -> None:
+        super().__init__()
+        self.spec, self.settings = spec, settings
+        self.register_buffer("progress", torch.ones(()), persistent=False)
+
+    @classmethod
+    def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
+        """Defaults that follow from the task: the `small` preset, or the publication's."""
+        return Preset()
+
+    @classmethod
+    def configure(cls, spec: TaskSpec, preset: str, values: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+        """The agent's full settings, and the preset's training settings."""
+        if preset not in PRESETS:
+            raise unknown("preset", preset, PRESETS)
+        if cls.given_boxes and not spec.boxes:
+            raise UsageError("this agent needs the true boxes, and the task has none: choose another of either")
+        chosen = cls.preset(spec, preset == "paper")
+        return cls.Settings.parse("agent", {**chosen.agent, **values}), chosen.train
+
+    @classmethod
+    def build(cls, spec: TaskSpec, settings: Any) -> Self:
+        return cls(spec, settings).to(memory_format=torch.channels_last)  # type: ignore
+
+    @property
+    def supervision(self) -> str:
+        return "given the boxes" if self.given_boxes else "labels"
+
+    @property
+    def rule(self) -> str:
+        """How it learns, in a few words."""
+        return "backpropagation"
+
+    def loss(self, scenes: Scenes) -> dict[str, Tensor]:
+        """Scalars to log, among them `loss`, which is minimised. Shapes must not vary with the data."""
+        raise NotImplementedError
+
+    def update(self, scenes: Scenes, optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+        """One training step. Replace it for a rule that is not one gradient of one loss."""
+        figures = self.loss(scenes)
+        optimiser.zero_grad()
+        with torch.autocast(self.progress.device.type, enabled=False):
+            figures["loss"].backward()
+            optimiser.step()
+        return figures
+
+    def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
+        """One deterministic pass over uint8 images. `boxes` come only if `given_boxes`."""
+        raise NotImplementedError
+
+    def trace(self, scenes: Scenes) -> Trace:
+        """The pass that is scored: the agent is kept from the labels, and from boxes that it may not see."""
+        device = self.progress.device
+        boxes = scenes.boxes.to(device) if self.given_boxes and scenes.boxes is not None else None
+        with torch.no_grad():
+            return self.eval()(scenes.images.to(device), boxes)
+
+    def calibrate(self, validation: Iterable[Scenes]) -> None:
+        """Called once after training, to set what gradients do not, such as a threshold."""
+
+    def rates(self) -> dict[nn.Module, float]:
+        """Sub-modules that learn at another rate, as a multiple of `train.rate`."""
+        return {}
+
+    def sensor_flops(self, trace: Trace) -> float:
+        """Arithmetic in one scene's `trace` that torch's counter misses."""
+        return 0.0
+
+
+class ImageAgent(Agent):
+    """An agent that gets the whole image."""
+
+    def pixels(self, images: Tensor) -> Tensor:
+        """uint8 images as floats in 0..1, laid out as convolutions like them."""
+        return images.to(torch.float32, memory_format=torch.channels_last).div_(255)
+
+    def answer(self, images: Tensor, logits: Tensor, **where: Any) -> Trace:
+        """The trace of `logits` `(batch, steps, classes)`. Missing slots are END."""
+        confidences, symbols = logits.float().softmax(-1).max(-1)
+        missing = (0, self.spec.slots - logits.shape[1])
+        symbols = F.pad(symbols, missing, value=self.spec.end)
+        symbols = symbols.masked_fill(~self.spec.spoken(symbols), self.spec.end)
+        where.setdefault("values_read", symbols.new_full((len(images),), images[0].numel()))
+        return Trace(symbols, F.pad(confidences, missing, value=1.0), **where)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+def reading_loss(logits: Tensor, labels: Tensor, counted: Tensor) -> dict[str, Tensor]:
+    """Mean cross-entropy and accuracy of `logits` `(..., classes)` over the `counted` places."""
+    errors = F.cross_entropy(logits.float().flatten(0, -2), (labels * counted).flatten(), reduction="none")
+    right = logits.argmax(-1) == labels
+    return {"loss": masked_mean(errors.view_as(counted), counted), "accuracy": masked_mean(right, counted)}

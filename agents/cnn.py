@@ -1,0 +1,124 @@
+"""The baseline without attention: a convolutional network on the whole image. On a sequence it has a
+length head and a head per position (Goodfellow et al. 2014)."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..attention.geometry import cell_offsets
+from ..envs.scenes import Scenes, TaskSpec
+from ..envs.settings import Pixels, Widths
+from .base import ImageAgent, Preset, Trace, reading_loss
+from .networks import convolutions, flat, shrunk, strides_for
+
+
+class DenseHeads(nn.Module):
+    """The papers' top: the flattened map through fully connected layers."""
+
+    def __init__(self, inputs: int, units: tuple[int, ...], dropout: float, positions: int, symbols: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for before, after in zip((inputs, *units), units, strict=False):
+            self.layers.extend([nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)])
+        self.length = nn.Linear(units[-1], positions) if positions > 1 else None
+        self.symbols, self.positions = nn.Linear(units[-1], positions * symbols), positions
+
+    def forward(self, features: Tensor, length: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        top = self.layers(flat(features))
+        return self.symbols(top).unflatten(1, (self.positions, -1)), self.length(top) if self.length else None
+
+
+class PooledHeads(nn.Module):
+    """Ours: each position's head pools the columns with learned weights, one set for each length of label,
+    and all share a classifier. So what one position learns of a symbol, every position knows."""
+
+    def __init__(self, channels: int, columns: int, positions: int, symbols: int) -> None:
+        super().__init__()
+        self.symbols = nn.Sequential(nn.Linear(channels, 128), nn.LayerNorm(128), nn.ReLU(), nn.Linear(128, symbols))
+        self.length = nn.Linear(channels * columns, positions) if positions > 1 else None
+        if self.length:  # the weights start as bumps that share the width out evenly
+            counts = torch.arange(1, positions + 1.0)
+            places = 0.85 * ((2 * counts - 1) / counts[:, None] - 1)  # (length, position)
+            distance = (cell_offsets(columns, counts) - places[..., None]) * counts[:, None, None]
+            self.pooling = nn.Parameter((-3 * distance.square()).clamp(min=-12))
+
+    def forward(self, features: Tensor, length: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        if not self.length:
+            return self.symbols(F.max_pool2d(features, features.shape[2:]).flatten(1))[:, None], None
+        columns = F.max_pool2d(features, (features.shape[2], 1))[:, :, 0].mT  # (batch, columns, channels)
+        lengths = self.length(columns.flatten(1) / columns.shape[1] ** 0.5)
+        chosen = lengths.argmax(1) if length is None else length - 1
+        return self.symbols(self.pooling.softmax(2).index_select(0, chosen) @ columns), lengths
+
+
+class Cnn(ImageAgent):
+    class Settings(ImageAgent.Settings):
+        size: Pixels = (100, 100)
+        """Every image is resized to this. Set it below the task's to try a shrunken image."""
+        positions: PositiveInt = 1
+        """The longest label that it can give."""
+        widths: Widths = (16, 32, 64, 64, 96)
+        """Channels of the convolutions."""
+        strides: Widths = ()
+        pools: Widths = ()
+        kernels: Widths = ()
+        dense: Widths = ()
+        """Units of the fully connected layers. With none, the heads pool the map."""
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+    @classmethod
+    def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
+        shape = {"size": (spec.width, spec.height), "positions": spec.max_length}
+        if not paper:
+            return Preset(shape | {"strides": strides_for(spec)}, {"batch_size": 16, "weight_decay": 0.05})
+        if spec.sequence:  # after Goodfellow et al.
+            layers = {"widths": (48, 64, 128, 160, *[192] * 4), "kernels": [5] * 8, "pools": (2, 1) * 4, "dense": (3072,) * 2}
+        else:  # Edel and Lausch, section 4.3
+            layers = {"widths": (128,) * 8, "pools": (1, 2, 1, 2), "dense": (3096,) * 2}
+        return Preset(shape | layers | {"dropout": 0.5}, {"rate": 1e-4, "batch_size": 64})
+
+    def __init__(self, spec: TaskSpec, settings: Settings) -> None:
+        super().__init__(spec, settings)
+        self.convolutions = convolutions(spec.channels, settings.widths, settings.strides, settings.pools, settings.kernels)
+        layers = len(settings.widths)
+        columns, rows = (shrunk(side, settings.strides[:layers] + settings.pools[:layers]) for side in settings.size)
+        channels, outputs = settings.widths[-1], (settings.positions, len(spec.alphabet))
+        if settings.dense:
+            self.heads = DenseHeads(channels * rows * columns, settings.dense, settings.dropout, *outputs)
+        else:
+            self.heads = PooledHeads(channels, columns, *outputs)
+
+    def read(self, images: Tensor, length: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """Logits of the symbols `(batch, positions, symbols)`, and of the lengths from 1."""
+        pixels = self.pixels(images)
+        if self.settings.size != (self.spec.width, self.spec.height):
+            pixels = F.interpolate(pixels, self.settings.size[::-1], mode="bilinear", antialias=True)
+        return self.heads(self.convolutions(pixels), length)
+
+    def loss(self, scenes: Scenes) -> dict[str, Tensor]:
+        labels = scenes.labels[:, : self.settings.positions]
+        spoken = self.spec.spoken(labels)
+        logits, lengths = self.read(scenes.images, spoken.sum(1))
+        figures = reading_loss(logits[:, : labels.shape[1]], labels, spoken)
+        if lengths is not None:
+            figures["loss"] = figures["loss"] + 0.5 * F.cross_entropy(lengths.float(), spoken.sum(1) - 1)
+        return figures
+
+    def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
+        logits, lengths = self.read(images)
+        logits = logits[:, : self.spec.max_length].float()
+        if lengths is not None:  # END is certain past the likeliest length, and impossible before it
+            past = torch.arange(logits.shape[1], device=logits.device) > lengths.argmax(1, keepdim=True)
+            logits = torch.cat([logits, torch.where(past, 1e4, -1e4)[..., None]], -1)
+        values = self.settings.size[0] * self.settings.size[1] * self.spec.channels
+        trace = self.answer(images, logits, values_read=torch.full((len(images),), values, device=images.device))
+        if lengths is not None:
+            trace.confidences[:, 0] *= lengths.float().softmax(1).amax(1)
+        return trace
+
+    def sensor_flops(self, trace: Trace) -> float:
+        resized = self.settings.size != (self.spec.width, self.spec.height)
+        return 2.0 * self.spec.width * self.spec.height * self.spec.channels * resized

@@ -1,0 +1,61 @@
+"""Controls that show whether looking was learned: `ram` with its moves overridden."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..attention import to_windows
+from ..envs.draws import Draws
+from ..envs.episode import Episode
+from ..envs.scenes import TaskSpec
+from .heads import Move
+from .ram import Ram
+
+
+class _Control(Ram):
+    def __init__(self, spec: TaskSpec, settings: Ram.Settings) -> None:
+        super().__init__(spec, settings.model_copy(update={"head": "prior"}))  # no head to train
+
+    @property
+    def rule(self) -> str:
+        return "no policy"
+
+    def choose(self, episode: Episode, state: Any, turn: int, hint: Tensor | None) -> Move:
+        assert hint is not None
+        seen = episode.observation
+        return Move(self.centre(seen.centre, turn, hint), seen.size, torch.zeros_like(seen.size[:, 0]))
+
+    def centre(self, last: Tensor, turn: int, hint: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class RandomRam(_Control):
+    """Glimpses anywhere or, on a sequence, draws them from the pointer's left-to-right prior."""
+
+    def hint(self, images: Tensor, boxes: Tensor | None) -> Tensor:
+        if self.training:
+            return torch.randint(2**31, (len(images),), device=images.device)
+        # A checksum says nothing of where the object is, and gives a scene the same glimpses every time.
+        return images.sum((1, 2, 3), dtype=torch.long)
+
+    def centre(self, last: Tensor, turn: int, hint: Tensor) -> Tensor:
+        anywhere = Draws(hint * 4096 + turn).uniform(-1, 1, 2)
+        if not self.settings.pitch:
+            return anywhere
+        x, y = (2**0.5 * anywhere.erfinv()).unbind(1)  # standard normal
+        pitches = (turn % self.settings.glimpses == 0) + x / 3
+        return torch.stack([last[:, 0] + pitches * 2 * self.settings.pitch / self.spec.width, y / 4], 1)
+
+
+class OracleRam(_Control):
+    """Glimpses the centre of each true box, and the right edge once there are no more."""
+
+    given_boxes = True
+
+    def hint(self, images: Tensor, boxes: Tensor | None) -> Tensor | None:
+        return boxes
+
+    def centre(self, last: Tensor, turn: int, hint: Tensor) -> Tensor:
+        x, y, width, _ = to_windows(hint[:, turn // self.settings.glimpses], self.spec.width, self.spec.height).T
+        return torch.stack([torch.where(width > 0, x, 1.0), y * (width > 0)], 1)

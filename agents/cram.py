@@ -1,0 +1,80 @@
+"""CRAM, the capacity visual attention model (Edel and Lausch 2016, section 3): REINFORCE chooses each
+window's centre, width and height."""
+
+from typing import NamedTuple
+
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor, nn
+
+from ..envs.episode import Observation
+from ..envs.scenes import TaskSpec
+from .base import Preset
+from .dram import DeepSettings, GlimpseNetwork, paper_values
+from .glimpse import GlimpseAgent, Share
+from .hard import Locator, cell_for, glance_sensor, small_objects, small_values
+from .heads import Cells, Gaussian, Move
+from .networks import Classifier, Context, Memory, TwoLayers
+
+
+class State(NamedTuple):
+    location: tuple[Memory, Memory]
+    capacity: tuple[Memory, Memory]
+    cells: Cells | None
+    last: Tensor
+
+
+class Cram(GlimpseAgent):
+    class Settings(DeepSettings):
+        resize: bool = True
+        """Whether the policy chooses the size. If not, every window is `window`."""
+        size_spread: PositiveFloat = 0.15
+        """The standard deviation of log width and log height."""
+        size_after: Share = 0.0
+        """The share of training for which the size stays at `window`."""
+
+    @classmethod
+    def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
+        if paper:
+            values = paper_values(spec) | {"glimpses": 3 if spec.sequence else 4, "reward": "final"}
+            return Preset(values, {"rate": 1e-4, "batch_size": 128})
+        waits = 0.5 if spec.sequence or small_objects(spec) else 0.1
+        values = small_values(spec) | {"cell": cell_for(spec), "size_after": waits, "hidden": 64, "upper": 32}
+        return Preset(values, {"weight_decay": 0.05})
+
+    def __init__(self, spec: TaskSpec, settings: Settings) -> None:
+        features, hidden, upper = settings.features, settings.hidden, settings.upper
+        super().__init__(spec, settings, glance_sensor(spec, settings), 2 * hidden + features)
+        # The opening glance looks unlike the close windows, so it has a glimpse network of its own.
+        self.glance_network = Context(spec.channels, settings.context, features, settings.tone)
+        self.glimpse_network = GlimpseNetwork(spec.channels, settings, sized=True)  # equations 1 to 3
+        self.location_network = TwoLayers(features, hidden, upper, settings.shortcuts)  # equation 4
+        self.capacity_network = TwoLayers(features, hidden, upper, settings.shortcuts)  # equation 5
+        # The emission network, equation 6: a head for the centre, and one for the size.
+        self.centre_head = Locator(spec, settings, upper, settings.cell or spec.width / settings.patch)
+        self.size_head = Gaussian(upper, settings.size_spread, bound=1.2)
+        self.classifier = Classifier(2 * hidden, features, spec.classes, settings.classifier, settings.shortcuts)  # equation 7
+
+    def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
+        if state is None:
+            glimpse = self.glance_network(seen.glimpse)
+            what = torch.zeros_like(glimpse)
+            state = State((None, None), (None, None), self.centre_head.cells(*seen), self.centre_head.last(seen, True))
+        else:
+            glimpse, what = self.glimpse_network(seen)
+            state = state._replace(last=seen.centre)
+        location, capacity = self.location_network(glimpse, state.location), self.capacity_network(glimpse, state.capacity)
+        return torch.cat([location[0][0], capacity[0][0], what], 1), state._replace(location=location, capacity=capacity)
+
+    def move(self, seen: Observation, state: State, advance: bool) -> Move:
+        (_, location), (_, capacity) = state.location, state.capacity
+        assert location and capacity
+        move = self.centre_head(state.cells, location[0], state.last, advance)
+        if not self.settings.resize:
+            return move
+        growth, log_prob = self.size_head(capacity[0])  # in log width and log height
+        free = self.progress >= self.settings.size_after
+        return move._replace(size=move.size * (growth * free).exp(), log_prob=move.log_prob + log_prob * free)
+
+    def rates(self) -> dict[nn.Module, float]:
+        return super().rates() | self.centre_head.rates() | {self.size_head: 0.3}

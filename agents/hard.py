@@ -1,0 +1,141 @@
+"""What our four hard-attention agents share: their settings, how the `small` values follow from a
+task, and the choice between a pointer and the papers' Gaussian head."""
+
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from ..attention import Sensor
+from ..envs.episode import Observation
+from ..envs.scenes import TaskSpec
+from ..envs.settings import Extent, Widths
+from .glimpse import GlimpseAgent
+from .heads import Cells, Gaussian, Move, Pointer
+from .networks import Norm, Tone
+
+Patch = Annotated[int, Field(ge=5, le=128)]
+
+
+class HardSettings(GlimpseAgent.Settings):
+    patch: Patch = 16
+    """Cells along each side of a glimpse."""
+    scales: Annotated[int, Field(ge=1, le=8)] = 1
+    """Concentric windows per glimpse."""
+    window: Extent = (32, 32)
+    """The finest window, in pixels."""
+    reach: Extent | None = None
+    """The widest window, in pixels. Without it, each scale is twice the last."""
+    hidden: PositiveInt = 128
+    """Units in the recurrent layers."""
+    features: PositiveInt = 128
+    """Units that describe one glimpse."""
+    reader: Widths = (16, 32, 64)
+    """Channels of the convolutions that read a glimpse."""
+    norm: Norm = "batch"
+    """The reader's normalisation."""
+    tone: Tone = "plain"
+    """`standard` evens out each glimpse's brightness and contrast; `log` first lifts dark parts."""
+    shortcuts: bool = True
+    """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
+    head: Literal["pointer", "gaussian", "prior"] = "pointer"
+    """How the next centre is chosen. `prior` is the pointer with nothing to learn."""
+    keys: Widths = (8, 8)
+    """Channels of the pointer's convolutions."""
+    pitch: NonNegativeFloat = 0.0
+    """The pointer expects the next symbol this many pixels to the right; 0 for no such prior."""
+    salience: NonNegativeFloat = 0.0
+    """The weight of the pointer's prior for non-blank places."""
+    spread: PositiveFloat = 0.15
+    """The Gaussian head's standard deviation."""
+
+
+class GlanceSettings(HardSettings):
+    cell: PositiveFloat | None = None
+    """Pixels per cell of the opening glance at the whole image. Without it, the glance is one patch."""
+
+
+def small_objects(spec: TaskSpec) -> bool:
+    """Whether a random window would hardly ever hold the symbol."""
+    return not spec.sequence and max(spec.symbol) < min(spec.width, spec.height) / 5
+
+
+def tone_for(spec: TaskSpec) -> Tone:
+    return "plain" if spec.channels == 1 and not spec.sequence else "log" if small_objects(spec) else "standard"
+
+
+def window_for(spec: TaskSpec) -> tuple[float, float]:
+    """A window that holds one symbol, with room for a miss. An object that fills the image is read in parts."""
+    width, height = spec.symbol
+    if spec.sequence:
+        return min(1.3 * width, spec.width), min(1.3 * height, spec.height)
+    return min(width + 2, 0.7 * spec.width), min(height + 2, 0.7 * spec.height)
+
+
+def small_values(spec: TaskSpec) -> dict[str, Any]:
+    """The `small` preset's values that all four agents take from the task."""
+    return {
+        "glimpses": 1 if spec.sequence else 2,
+        "window": window_for(spec),
+        "patch": 24 if not spec.sequence and min(window_for(spec)) > 40 else 16,
+        "tone": tone_for(spec),
+        "pitch": spec.pitch,
+        "salience": 25.0 * small_objects(spec),
+        "policy_after": 0.15 * small_objects(spec),
+    }
+
+
+def cell_for(spec: TaskSpec) -> float:
+    """A glance fine enough to place a window on a symbol, and no finer."""
+    return max(min(spec.symbol) / 5.6, min(4.0, min(spec.width, spec.height) / 8))
+
+
+def sensor_for(spec: TaskSpec, settings: HardSettings, **opening: Any) -> Sensor:
+    zoom = (2.0, 2.0)
+    if settings.reach and settings.scales > 1:
+        (wide, tall), (width, height), power = settings.reach, settings.window, 1 / (settings.scales - 1)
+        zoom = ((wide / width) ** power, (tall / height) ** power)
+    return Sensor(settings.patch, settings.scales, zoom, **opening)
+
+
+def glance_sensor(spec: TaskSpec, settings: GlanceSettings) -> Sensor:
+    """A sensor that opens on the whole image."""
+    cells = [max(1, round(side / settings.cell)) if settings.cell else settings.patch for side in (spec.width, spec.height)]
+    return sensor_for(spec, settings, glance=tuple(cells))
+
+
+class Locator(nn.Module):
+    """The head that `settings.head` names. `cell` is the side in pixels of the cells that it may point at."""
+
+    size: Tensor
+    start: Tensor
+
+    def __init__(self, spec: TaskSpec, settings: HardSettings, state: int, cell: float) -> None:
+        super().__init__()
+        self.gaussian = Gaussian(state, settings.spread, 1.0) if settings.head == "gaussian" else None
+        keys = settings.keys if settings.head == "pointer" else ()
+        self.pointer = None if self.gaussian else Pointer(spec, state, keys, settings.pitch, settings.salience, cell, settings.tone)
+        size = torch.tensor(settings.window) / torch.tensor([spec.width, spec.height])
+        self.register_buffer("size", size.clamp(max=1), persistent=False)
+        self.register_buffer("start", torch.tensor([-1.0 if spec.sequence else 0.0, 0.0]), persistent=False)
+
+    def cells(self, patch: Tensor, centre: Tensor, size: Tensor) -> Cells | None:
+        return self.pointer.cells(patch, centre, size) if self.pointer else None
+
+    def last(self, seen: Observation, opening: bool) -> Tensor:
+        """Where the next move starts from: reading a sequence begins at the left edge."""
+        return self.start.expand_as(seen.centre) if opening else seen.centre
+
+    def forward(self, cells: Cells | None, state: Tensor, last: Tensor, advance: bool) -> Move:
+        size = self.size.expand_as(last)
+        if self.gaussian:
+            centre, log_prob = self.gaussian(state)
+            return Move(centre, size, log_prob)
+        assert self.pointer
+        return self.pointer(cells, state, last, size, advance)
+
+    def rates(self) -> dict[nn.Module, float]:
+        """The layers that read the state learn slowly: they sum many inputs under a noisy gradient."""
+        head = self.gaussian or (self.pointer and self.pointer.query)
+        return {head: 0.3} if head else {}

@@ -1,0 +1,134 @@
+"""Policy heads: how a state becomes the next centre or size. They sample in training, and take the
+likeliest action otherwise."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..attention.geometry import cell_offsets
+from ..envs.scenes import TaskSpec
+from .networks import Tone, toned
+
+
+class Move(NamedTuple):
+    """The next window, cut off from the graph, with what REINFORCE needs."""
+
+    centre: Tensor
+    size: Tensor
+    log_prob: Tensor
+    """`(batch,)`, of the raw sample."""
+    entropy: Tensor | None = None
+
+
+class Cells(NamedTuple):
+    """The places that a `Pointer` may choose among."""
+
+    keys: Tensor
+    """`(batch, keys, rows, columns)`."""
+    salience: Tensor | float
+    x: Tensor
+    """`(batch, columns)`: the cells' centres."""
+    y: Tensor
+
+
+class Pointer(nn.Module):
+    """Chooses the next centre among the cells of a patch that the agent has seen.
+
+    Convolutions give each cell a key, the state gives a query, and their product is the cell's logit.
+    Pointing learns in minutes where regressing coordinates from a noisy reward takes hours. The query
+    also weighs each cell's place relative to the last centre, so the agent can learn to stay or move on.
+
+    Two fixed priors add to the logits. On a sequence task, a bump `pitch` pixels to the right. With
+    `salience`, that many times the share of non-blank cells in a symbol-sized box round the cell.
+    """
+
+    def __init__(
+        self,
+        spec: TaskSpec,
+        state: int,
+        widths: tuple[int, ...] = (8, 8),
+        pitch: float | None = None,
+        salience: float = 0.0,
+        cell: float = 5.0,
+        tone: Tone = "plain",
+    ) -> None:
+        super().__init__()
+        self.spec, self.pitch, self.salience = spec, spec.pitch if pitch is None else pitch, salience
+        self.tone: Tone = tone
+        self.box = 2 * round(min(spec.symbol) / cell / 2) + 1
+        self.keys = nn.Sequential()
+        for inputs, width in zip((spec.channels, *widths), widths, strict=False):
+            kernel = 3 if len(self.keys) else 5
+            self.keys.extend([nn.Conv2d(inputs, width, kernel, padding=kernel // 2), nn.ReLU(inplace=True)])
+        self.query = None
+        if widths:  # with none, the priors alone choose
+            self.keys.pop(-1)
+            self.keys[-1].register_parameter("bias", None)  # it would cancel in the softmax
+            self.query = nn.Linear(state, widths[-1] + 5)
+            nn.init.zeros_(self.query.weight)
+            nn.init.zeros_(self.query.bias)
+            nn.init.ones_(self.query.bias[:-5])
+
+    def cells(self, patch: Tensor, centre: Tensor, size: Tensor) -> Cells:
+        """Maps a one-scale `patch`, which was read at `centre` and `size`."""
+        salience = 0.0
+        if self.salience:
+            filled = (patch.amax(1, keepdim=True) > 0.5 / 255).float()
+            salience = self.salience * F.avg_pool2d(filled, self.box, 1, self.box // 2)[:, 0]
+        x = torch.addcmul(centre[:, :1], size[:, :1], cell_offsets(patch.shape[3], centre))
+        y = torch.addcmul(centre[:, 1:], size[:, 1:], cell_offsets(patch.shape[2], centre))
+        return Cells(self.keys(toned(patch, self.tone)), salience, x, y)
+
+    def logits(self, cells: Cells, state: Tensor, last: Tensor, advance: bool = True) -> Tensor:
+        """`(batch, rows, columns)`. `advance` says that the agent is done with the symbol at `last`."""
+        spec = self.spec
+        dx = (cells.x - last[:, :1]) * (spec.width / 2 / (self.pitch or spec.symbol[0]))  # in symbols
+        dy = (cells.y - last[:, 1:]) * (spec.height / 2 / spec.symbol[1])
+        columns, rows = -30.0 * (cells.x.abs() > 1), -30.0 * (cells.y.abs() > 1)
+        if self.pitch:
+            dx = dx - float(advance)
+            columns, rows = columns - 4.5 * dx.square(), rows - 8.0 * cells.y.square()
+        prior = rows[:, :, None] + columns[:, None] + cells.salience
+        if self.query is None:
+            return prior
+        query, place = self.query(state).float().split([cells.keys.shape[1], 5], 1)
+        near_x, near_y = torch.exp(-4 * dx.square().clamp(max=9)), torch.exp(-4 * dy.square().clamp(max=9))
+        columns = place[:, :1] * dx.clamp(-2, 2) + place[:, 1:2] * near_x
+        rows = place[:, 2:3] * dy.clamp(-2, 2) + place[:, 3:4] * near_y
+        near = (place[:, 4:] * near_y)[:, :, None] * near_x[:, None]
+        match = (cells.keys.permute(0, 2, 3, 1) * query[:, None, None]).sum(-1)
+        return match + near + rows[:, :, None] + columns[:, None] + prior
+
+    def forward(self, cells: Cells, state: Tensor, last: Tensor, size: Tensor, advance: bool = True) -> Move:
+        """A move from the centre `last` to one of `cells`, with a window of `size`."""
+        # The floor keeps hopeless cells clear of denormal floats, which are slow.
+        log_probs = self.logits(cells, state, last, advance).flatten(1).log_softmax(1).clamp(min=-40)
+        probs = log_probs.exp()
+        if self.training:
+            running = probs.detach().cumsum(1)
+            choice = (running < torch.rand_like(running[:, :1]) * running[:, -1:]).sum(1, keepdim=True)
+        else:
+            choice = log_probs.argmax(1, keepdim=True)
+        columns = cells.x.shape[1]
+        centre = torch.cat([cells.x.gather(1, choice % columns), cells.y.gather(1, choice // columns)], 1)
+        return Move(centre, size, log_probs.gather(1, choice)[:, 0], -(probs * log_probs).sum(1))
+
+
+class Gaussian(nn.Module):
+    """Two numbers drawn round a mean that is linear in the state, with a fixed spread."""
+
+    def __init__(self, state: int, spread: float, bound: float) -> None:
+        super().__init__()
+        self.mean, self.spread, self.bound = nn.Linear(state, 2), spread, bound
+        nn.init.zeros_(self.mean.weight)
+        nn.init.zeros_(self.mean.bias)
+
+    def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The sample, detached, and its log-probability. Whoever clamps it does so afterwards."""
+        mean = self.bound * torch.tanh(self.mean(state).float() / self.bound)
+        sample = (mean + self.spread * torch.randn_like(mean) if self.training else mean).detach()
+        log_prob = -0.5 * ((sample - mean) / self.spread).square().sum(1)
+        return sample, log_prob - math.log(2 * math.pi * self.spread**2)

@@ -1,0 +1,131 @@
+"""Networks that several agents share."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..envs.scenes import TaskSpec
+
+Tone = Literal["plain", "standard", "log"]
+Norm = Literal["batch", "group", "none"]
+
+
+def convolutions(
+    channels: int,
+    widths: Sequence[int],
+    strides: Sequence[int] = (),
+    pools: Sequence[int] = (),
+    kernels: Sequence[int] = (),
+    norm: Norm = "batch",
+    leak: float = 0.0,
+) -> nn.Sequential:
+    """One block per width: convolution, max-pool, normalisation, ReLU. Missing strides and pools are 1,
+    and missing kernels 3. Pooling comes first so that the rest touches a quarter of the values."""
+
+    def at(values: Sequence[int], layer: int, default: int) -> int:
+        return values[layer] if layer < len(values) else default
+
+    blocks = []
+    for layer, width in enumerate(widths):
+        kernel = at(kernels, layer, 3)
+        block = nn.Sequential(nn.Conv2d(channels, width, kernel, at(strides, layer, 1), kernel // 2, bias=norm == "none"))
+        if at(pools, layer, 1) > 1:
+            block.append(nn.MaxPool2d(2, ceil_mode=True))
+        if norm != "none":
+            block.append(nn.BatchNorm2d(width) if norm == "batch" else nn.GroupNorm(1, width))
+        blocks.append(block.append(nn.LeakyReLU(leak, inplace=True) if leak else nn.ReLU(inplace=True)))
+        channels = width
+    return nn.Sequential(*blocks)
+
+
+def strides_for(spec: TaskSpec) -> tuple[int, ...]:
+    """Halvings that leave a symbol about four cells wide."""
+    return (2,) * min(5, max(1, round(math.log2(min(spec.symbol) / 4.2))))
+
+
+def shrunk(side: int, factors: Sequence[int]) -> int:
+    """A side's length after `convolutions` with these strides or pools."""
+    return math.ceil(side / math.prod(factors))
+
+
+def flat(features: Tensor) -> Tensor:
+    """A feature map as a vector, in the order in which channels-last memory already holds it."""
+    return features.permute(0, 2, 3, 1).flatten(1)
+
+
+def toned(patch: Tensor, tone: Tone) -> Tensor:
+    """`standard` removes each patch's brightness and contrast; `log` first lifts its dark parts."""
+    if tone == "log":
+        patch = torch.log1p(20 * patch)
+    if tone != "plain":
+        patch = F.layer_norm(patch, patch.shape[1:], eps=1e-3)
+    return patch.contiguous(memory_format=torch.channels_last)
+
+
+class Reader(nn.Module):
+    """A patch to a feature vector: convolutions, if any, then one layer."""
+
+    def __init__(
+        self, channels: int, patch: int, widths: Sequence[int], features: int, tone: Tone, norm: Norm = "batch"
+    ) -> None:
+        super().__init__()
+        self.tone: Tone = tone
+        pools = [2 if layer in (0, len(widths) - 2) else 1 for layer in range(len(widths) - 1)]
+        self.convolutions = convolutions(channels, widths, pools=pools, norm=norm)
+        self.linear = nn.Linear([channels, *widths][-1] * shrunk(patch, pools) ** 2, features)
+        self.norm = nn.LayerNorm(features) if widths and norm != "none" else nn.Identity()
+
+    def forward(self, patch: Tensor) -> Tensor:
+        return self.norm(self.linear(flat(self.convolutions(toned(patch, self.tone))))).relu()
+
+
+class Context(nn.Module):
+    """A coarse view of the whole image, of any shape, to a feature vector."""
+
+    def __init__(self, channels: int, widths: Sequence[int], features: int, tone: Tone) -> None:
+        super().__init__()
+        self.reader = Reader(channels, 16, widths, features, tone, "group")
+
+    def forward(self, glance: Tensor) -> Tensor:
+        return self.reader(F.interpolate(glance, (16, 16), mode="bilinear", antialias=True))
+
+
+class Classifier(nn.Module):
+    """Logits from recurrent features, plus a short path from the newest glimpse's own features, which
+    lets the reader learn long before the recurrence does. The input is the two joined, glimpse last."""
+
+    def __init__(self, recurrent: int, glimpse: int, classes: int, hidden: int = 0, direct: bool = True) -> None:
+        super().__init__()
+        self.sizes = [recurrent, glimpse]
+        self.deep = nn.Sequential(nn.LayerNorm(recurrent) if direct else nn.Identity())
+        if hidden:
+            self.deep.extend([nn.Linear(recurrent, hidden), nn.ReLU()])
+        self.deep.append(nn.Linear(hidden or recurrent, classes))
+        self.direct = nn.Linear(glimpse, classes, bias=False) if direct else None
+
+    def forward(self, features: Tensor) -> Tensor:
+        recurrent, glimpse = features.split(self.sizes, -1)
+        return self.deep(recurrent) + self.direct(glimpse) if self.direct else self.deep(recurrent)
+
+
+Memory = tuple[Tensor, Tensor] | None
+
+
+class TwoLayers(nn.Module):
+    """Two LSTM layers: the lower feeds a classifier, the upper a policy.
+
+    With `shield`, the upper layer's input is detached: the policy's noisy gradient trains that layer
+    and spares the reader.
+    """
+
+    def __init__(self, inputs: int, lower: int, upper: int, shield: bool) -> None:
+        super().__init__()
+        self.lower, self.upper, self.shield = nn.LSTMCell(inputs, lower), nn.LSTMCell(lower, upper), shield
+
+    def forward(self, inputs: Tensor, state: tuple[Memory, Memory]) -> tuple[Memory, Memory]:
+        lower = self.lower(inputs, state[0])
+        return lower, self.upper(lower[0].detach() if self.shield else lower[0], state[1])

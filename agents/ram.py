@@ -1,0 +1,83 @@
+"""RAM, the recurrent model of visual attention (Mnih et al. 2014): a fixed retina, moved by REINFORCE."""
+
+import torch
+from torch import Tensor, nn
+
+from ..envs.episode import Episode, Observation
+from ..envs.scenes import TaskSpec
+from .base import Preset
+from .glimpse import GlimpseAgent
+from .hard import HardSettings, Locator, sensor_for, small_objects, small_values
+from .heads import Move
+from .networks import Classifier, Reader
+
+
+class GlimpseNetwork(nn.Module):
+    """What was seen and where, each through its own layer, then joined."""
+
+    def __init__(self, channels: int, settings: HardSettings) -> None:
+        super().__init__()
+        # Convolutions read the finest scale only; without them, one layer reads all scales as in the paper.
+        self.fovea = channels if settings.reader else channels * settings.scales
+        periphery = channels * settings.scales - self.fovea
+        self.what = Reader(self.fovea, settings.patch, settings.reader, settings.features, settings.tone, settings.norm)
+        self.around = Reader(periphery, settings.patch, (), 32, settings.tone) if periphery else None
+        self.where = nn.Linear(2, 32 if settings.reader else settings.features)
+        self.join = nn.Linear(settings.features + self.where.out_features + 32 * bool(periphery), settings.hidden)
+
+    def forward(self, seen: Observation) -> tuple[Tensor, Tensor]:
+        parts = [self.what(seen.glimpse[:, : self.fovea]), self.where(seen.centre).relu()]
+        if self.around:
+            parts.append(self.around(seen.glimpse[:, self.fovea :]))
+        return self.join(torch.cat(parts, 1)).relu(), parts[0]
+
+
+class Ram(GlimpseAgent):
+    class Settings(HardSettings):
+        pass
+
+    @classmethod
+    def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
+        if paper:
+            side = max(spec.width, spec.height)
+            patch, scales = (8, 1) if side <= 32 else (12, 3) if side <= 64 else (12, 4)
+            retina = {"patch": patch, "scales": scales, "window": patch, "glimpses": 3 if spec.sequence else 5}
+            networks = {"reader": (), "hidden": 256, "shortcuts": False, "head": "gaussian", "reward": "final"}
+            return Preset(retina | networks, {"optimiser": "sgd", "rate": 0.01, "batch_size": 20})
+        values = small_values(spec) | {"scales": 2, "reach": (spec.width, spec.height)}
+        if spec.sequence:
+            values["reach"] = (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))
+        if small_objects(spec):
+            values["patch"] = 20
+        return Preset(values, {"weight_decay": 0.05})
+
+    def __init__(self, spec: TaskSpec, settings: Settings) -> None:
+        width, height = min(1, settings.window[0] / spec.width), min(1, settings.window[1] / spec.height)
+        sensor = sensor_for(spec, settings, opening=(-1.0 if spec.sequence else 0.0, 0.0, width, height))
+        super().__init__(spec, settings, sensor, settings.hidden + settings.features)
+        self.glimpse_network = GlimpseNetwork(spec.channels, settings)
+        self.core_network = nn.RNNCell(settings.hidden, settings.hidden, nonlinearity="relu")
+        self.core_norm = nn.LayerNorm(settings.hidden) if settings.shortcuts else nn.Identity()
+        self.widest = [zoom ** (settings.scales - 1) for zoom in sensor.zoom]
+        cell = settings.window[0] * self.widest[0] / settings.patch
+        self.location_network = Locator(spec, settings, settings.hidden, cell)
+        self.classifier = Classifier(settings.hidden, settings.features, spec.classes, direct=settings.shortcuts)
+
+    def open(self, images: Tensor) -> Episode:
+        anywhere = self.training and self.settings.head == "gaussian" and not self.spec.sequence
+        centre = 2 * torch.rand(len(images), 2, device=images.device) - 1 if anywhere else None
+        return Episode(images, self.spec, self.sensor, self.budget, centre=centre)
+
+    def step(self, seen: Observation, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        glimpse, what = self.glimpse_network(seen)
+        core = self.core_norm(self.core_network(glimpse, state))
+        return torch.cat([core, what], 1), core
+
+    def move(self, seen: Observation, state: Tensor, advance: bool) -> Move:
+        # The pointer chooses among the cells of the widest scale just seen.
+        widest = torch.stack([seen.size[:, 0] * self.widest[0], seen.size[:, 1] * self.widest[1]], 1)
+        cells = self.location_network.cells(seen.glimpse[:, -self.spec.channels :], seen.centre, widest)
+        return self.location_network(cells, state.detach() if self.settings.shortcuts else state, seen.centre, advance)
+
+    def rates(self) -> dict[nn.Module, float]:
+        return super().rates() | self.location_network.rates()

@@ -1,0 +1,26 @@
+"""The agents by name. Listing them imports neither them nor torch."""
+
+from typing import TYPE_CHECKING
+
+from ..envs.registry import Registry
+
+if TYPE_CHECKING:
+    from .base import Agent
+
+AGENTS: "Registry[Agent]" = Registry(
+    "agent",
+    f"{__package__}",
+    {
+        "soft": ("soft:Soft", "soft attention that reads and locates (Baeenh 2020)"),
+        "ram": ("ram:Ram", "a fixed retina moved by REINFORCE (Mnih et al. 2014)"),
+        "cram": ("cram:Cram", "REINFORCE also chooses the window's size (Edel and Lausch 2016)"),
+        "dram": ("dram:Dram", "two LSTM layers and a coarse context view (Ba et al. 2015)"),
+        "draw": ("draw:Draw", "a differentiable Gaussian read (Gregor et al. 2015)"),
+        "cnn": ("cnn:Cnn", "the whole image, no attention (Goodfellow et al. 2014)"),
+        "crop": ("crop:Crop", "a classifier that is given the true boxes (Baeenh 2020)"),
+        "scout": ("scout:Scout", "a coarse map, a close look, and an early stop"),
+        "ram-random": ("controls:RandomRam", "control: ram with glimpses that ignore the image"),
+        "ram-oracle": ("controls:OracleRam", "control: ram with glimpses on the true boxes"),
+    },
+)
+register_agent = AGENTS.register

@@ -1,0 +1,79 @@
+"""Scout, our own agent: a cheap map of a coarse glance says where to look, a convolutional reader reads
+that window, and it answers as soon as it is sure."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..envs.episode import Observation
+from ..envs.scenes import Scenes, TaskSpec
+from .base import Preset
+from .glimpse import GlimpseAgent, Share
+from .hard import GlanceSettings, Locator, cell_for, glance_sensor, small_values
+from .heads import Cells, Move
+from .networks import Reader
+
+_NEVER = 2.0  # a threshold that no probability passes
+
+
+class State(NamedTuple):
+    cells: Cells | None
+    last: Tensor
+    evidence: Tensor
+    """The strongest features so far of the symbol being read."""
+    looks: int
+
+
+class Scout(GlimpseAgent):
+    class Settings(GlanceSettings):
+        tolerance: Share = 0.001
+        """The validation accuracy that stopping early may give up."""
+
+    threshold: Tensor
+
+    @classmethod
+    def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
+        values = small_values(spec) | {"cell": cell_for(spec)}
+        return Preset(values, {"weight_decay": 0.05})
+
+    def __init__(self, spec: TaskSpec, settings: Settings) -> None:
+        super().__init__(spec, settings, glance_sensor(spec, settings), settings.features)
+        channels = spec.channels * settings.scales
+        self.map = Locator(spec, settings, settings.features, settings.cell or spec.width / settings.patch)
+        self.reader = Reader(channels, settings.patch, settings.reader, settings.features, settings.tone, settings.norm)
+        self.register_buffer("threshold", torch.tensor(_NEVER))
+
+    def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
+        if state is None:
+            nothing = seen.centre.new_zeros((len(seen.centre), self.settings.features))
+            return nothing, State(self.map.cells(*seen), self.map.last(seen, True), nothing, 0)
+        evidence = self.reader(seen.glimpse)
+        if state.looks % self.settings.glimpses:
+            evidence = torch.maximum(evidence, state.evidence)
+        return evidence, State(state.cells, seen.centre, evidence, state.looks + 1)
+
+    def move(self, seen: Observation, state: State, advance: bool) -> Move:
+        return self.map(state.cells, state.evidence.detach(), state.last, advance)
+
+    def sure(self, certainty: Tensor) -> Tensor:
+        return certainty >= self.threshold
+
+    def calibrate(self, validation: Iterable[Scenes]) -> None:
+        """Takes the lowest threshold whose accuracy is within `tolerance` of using every glimpse."""
+        if self.spec.sequence:
+            return
+        self.threshold.fill_(_NEVER)
+        candidates = torch.tensor([0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, _NEVER])
+        right = []
+        for scenes in validation:
+            trace = self.trace(scenes)
+            assert trace.guesses is not None and trace.certainties is not None
+            unsure = trace.certainties[:, 1:-1, None].cpu() < candidates  # (batch, looks, candidates)
+            right.append((trace.guesses[:, 1:, 0].cpu() == scenes.labels).gather(1, unsure.cumprod(1).sum(1)))
+        accuracy = torch.cat(right).double().mean(0)
+        self.threshold.fill_(candidates[accuracy >= accuracy[-1] - self.settings.tolerance][0])
+
+    def rates(self) -> dict[nn.Module, float]:
+        return super().rates() | self.map.rates()

@@ -1,0 +1,202 @@
+"""The soft-attention reader (Baeenh 2020, chapter 4): at each step it weighs the cells of a feature map,
+and gives a symbol and its box, until the symbol is END."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, Self
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..attention import AdditiveAttention, SpatialTransformer, to_boxes, to_windows
+from ..attention.geometry import cell_offsets
+from ..envs.scenes import Scenes, TaskSpec
+from ..envs.settings import Extent, Widths
+from .base import ImageAgent, Preset, Trace, masked_mean, reading_loss
+from .networks import convolutions, strides_for
+
+_CELLS = 6  # along each side of the spatial transformer's output
+
+
+class Reading(NamedTuple):
+    logits: Tensor
+    """`(batch, steps, classes)`."""
+    log_maps: Tensor
+    """`(batch, steps, rows, columns)`."""
+    windows: Tensor | None
+    """`(batch, steps, 4)`."""
+
+
+class Soft(ImageAgent):
+    class Settings(ImageAgent.Settings):
+        widths: Widths = (16, 32, 48, 48, 48)
+        """Channels of the feature extractor's convolutions."""
+        strides: Widths = (2, 2, 2)
+        kernels: Widths = ()
+        branch: PositiveInt = 2
+        """The convolution whose output the spatial transformer reads."""
+        transformer: Literal["symbol", "image", "off"] = "symbol"
+        """It warps a window round each attended symbol (ours), or the whole map once (the thesis)."""
+        hidden: PositiveInt = 64
+        """Units in the LSTM."""
+        keys: PositiveInt = 32
+        """Units in the attention's hidden layer."""
+        features: PositiveInt = 192
+        """Units in the hidden layer of the classification and box heads."""
+        symbol: Extent = (32, 32)
+        """A typical symbol in pixels: boxes are predicted relative to it."""
+        pitch: NonNegativeFloat = 0.0
+        """With it, attention knows its last place, and expects the next symbol this far to the right.
+        Without it, the keys of a sequence carry their absolute position."""
+        boxes: bool = True
+        """Whether to learn from the true boxes, where the task has them."""
+        box_loss: Literal["l1", "mse"] = "l1"
+        attention_loss: NonNegativeFloat = 1.0
+        """The weight of the loss that draws the attention to the true box."""
+
+        @model_validator(mode="after")
+        def _branch_exists(self) -> Self:
+            if self.branch > len(self.widths):
+                raise ValueError(f"agent.branch is {self.branch}, but there are {len(self.widths)} convolutions")
+            return self
+
+    scale: Tensor
+
+    @classmethod
+    def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
+        shared = {"symbol": spec.symbol, "boxes": spec.boxes}
+        if paper:  # listing B.1
+            layers = {"widths": (64, 96, *[128] * 6), "strides": (1, 1, 2, 1, 1, 2), "kernels": [5] * 7, "branch": 4}
+            heads = {"hidden": 512, "keys": 128, "features": 1024, "transformer": "image", "box_loss": "mse"}
+            return Preset(shared | layers | heads, {"rate": 1e-4, "batch_size": 64})
+        return Preset(shared | {"strides": strides_for(spec), "pitch": spec.pitch}, {"batch_size": 16, "weight_decay": 0.05})
+
+    def __init__(self, spec: TaskSpec, settings: Settings) -> None:
+        super().__init__(spec, settings)
+        channels, self.stride = settings.widths[-1], math.prod(settings.strides[: len(settings.widths)])
+        self.register_buffer("scale", torch.tensor(settings.symbol) / torch.tensor([spec.width, spec.height]), persistent=False)
+        self.feature_extractor = convolutions(spec.channels, settings.widths, settings.strides, kernels=settings.kernels, leak=0.1)
+
+        # The localisation network, section 4.3.
+        self.keys = nn.Linear(channels, settings.keys)
+        self.attention = AdditiveAttention(settings.hidden, settings.keys)
+        self.start = nn.Parameter(0.1 * torch.randn(2, 1, settings.hidden if spec.sequence else 0))
+        self.lstm = nn.LSTMCell(channels, settings.hidden) if spec.sequence else None
+        self.position = nn.Linear(2, settings.keys, bias=False) if spec.sequence and not settings.pitch else None
+        self.location = None
+        if spec.sequence and settings.pitch:  # location-aware attention (Chorowski et al. 2015)
+            self.reach = math.ceil(2 * settings.pitch / self.stride)
+            self.location = nn.Conv1d(1, settings.keys, 2 * self.reach + 1, bias=False)
+
+        # The classification network, section 4.4.
+        self.transformer, inputs = None, channels
+        if settings.transformer != "off":
+            branch = settings.widths[settings.branch - 1]
+            cue = channels if settings.transformer == "symbol" else branch * _CELLS**2
+            self.transformer, inputs = SpatialTransformer(cue, _CELLS), channels + branch * _CELLS**2
+        self.describe = nn.Sequential(nn.Linear(inputs, settings.features), nn.LayerNorm(settings.features), nn.ReLU())
+        self.classifier = nn.Linear(settings.features, spec.classes)
+        self.box_head = nn.Linear(settings.features, 4) if settings.boxes else None
+
+    @property
+    def supervision(self) -> str:
+        return "labels and boxes" if self.box_head else "labels"
+
+    def read(self, images: Tensor, stop: bool = False) -> Reading:
+        """Every slot's reading or, with `stop`, the readings until each image has given END."""
+        early = self.feature_extractor[: self.settings.branch](self.pixels(images).sub_(0.5))
+        features = self.feature_extractor[self.settings.branch :](early).permute(0, 2, 3, 1)
+        steps, ended = [], False
+        contexts, log_maps = [], []
+        for context, log_map in self.attend(features):
+            contexts.append(context)
+            log_maps.append(log_map)
+            if stop:
+                steps.append(self.heads(early, context[:, None], log_map[:, None]))
+                ended = ended | (steps[-1].logits[:, 0].argmax(1) == self.spec.end)
+                if ended.all():
+                    break
+        if stop:
+            return Reading(*(None if parts[0] is None else torch.cat(parts, 1) for parts in zip(*steps, strict=True)))  # type: ignore
+        return self.heads(early, torch.stack(contexts, 1), torch.stack(log_maps, 1))
+
+    def attend(self, features: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each slot's attended features and log attention map, from `(batch, rows, columns, channels)`."""
+        batch, rows, columns, _ = features.shape
+        keys = self.keys(features)
+        if self.position:
+            x, y = torch.meshgrid(cell_offsets(columns, keys), cell_offsets(rows, keys), indexing="xy")
+            keys = keys + self.position(torch.stack([x, y], -1))
+        state = tuple(self.start.expand(-1, batch, -1)) if self.lstm else None
+        last = None
+        for slot in range(self.spec.slots):
+            shift, prior = self.after(last, keys) if self.location else (0.0, 0.0)
+            log_map = self.attention(keys + shift, state[0] if state else keys.new_zeros((batch, self.settings.hidden)), prior)
+            weights = log_map.clamp(min=-40).exp()
+            context = (weights.flatten(1)[:, None] @ features.flatten(1, 2))[:, 0]
+            yield context, log_map
+            if self.lstm and slot + 1 < self.spec.slots:
+                state, last = self.lstm(context, state), weights.sum(1)
+
+    def after(self, last: Tensor | None, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """What the last map's column sums add to the keys, and a prior that is a bump one pitch on.
+        Before the first symbol, the last map is a marker just left of the image."""
+        assert self.location
+        columns, reach = keys.shape[2], self.reach
+        if last is None:
+            line = (torch.arange(columns + 2 * reach, device=keys.device) == reach - 1).float()[None]
+        else:
+            line = F.pad(last, (reach, reach))
+        behind = line.unfold(1, 2 * reach + 1, 1)  # (batch, columns, 2 * reach + 1)
+        pitches = torch.arange(reach, -reach - 1, -1, device=keys.device) * (self.stride / self.settings.pitch)
+        prior = torch.log((behind * torch.exp(-2 * (pitches - 1).square())).sum(-1) + 1e-4)
+        return (behind @ self.location.weight[:, 0].T)[:, None], prior[:, None]
+
+    def heads(self, early: Tensor, contexts: Tensor, log_maps: Tensor) -> Reading:
+        maps = log_maps.clamp(min=-40).exp()
+        x, y = self.cell_centres(maps)
+        centres = torch.stack([(maps.sum(2) * x).sum(-1), (maps.sum(3) * y).sum(-1)], -1)
+        if self.transformer:
+            if self.settings.transformer == "symbol":
+                cue, around = contexts, torch.cat([centres.detach(), 1.25 * self.scale.expand_as(centres)], -1)
+            else:
+                cue = F.adaptive_avg_pool2d(early, _CELLS).flatten(1)[:, None]
+                around = F.pad(torch.zeros_like(centres[:, :1]), (0, 2), value=1.0)
+            warped = self.transformer(early, cue, around).flatten(2)
+            contexts = torch.cat([contexts, warped.expand(-1, contexts.shape[1], -1)], -1)
+        described, windows = self.describe(contexts), None
+        if self.box_head:
+            shift, growth = (0.25 * self.box_head(described).float()).split(2, -1)
+            windows = torch.cat([centres + 2 * shift * self.scale, growth.exp() * self.scale], -1)
+        return Reading(self.classifier(described), log_maps, windows)
+
+    def cell_centres(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """Where in the image each column and row of the feature map is centred."""
+        x, y = (torch.arange(cells, device=maps.device) * self.stride + 0.5 for cells in (maps.shape[3], maps.shape[2]))
+        return 2 * x / self.spec.width - 1, 2 * y / self.spec.height - 1
+
+    def loss(self, scenes: Scenes) -> dict[str, Tensor]:
+        """Equation 4.3: classification, box and attention losses."""
+        logits, log_maps, windows = self.read(scenes.images)
+        figures = reading_loss(logits, scenes.labels, self.spec.scored(scenes.labels))
+        if windows is None or scenes.boxes is None:
+            return figures
+        spoken, true = self.spec.spoken(scenes.labels), to_windows(scenes.boxes, self.spec.width, self.spec.height)
+        miss = (windows - true) / torch.cat([2 * self.scale, self.scale])  # in symbols
+        box = masked_mean((miss.abs() if self.settings.box_loss == "l1" else miss.square()).sum(-1), spoken)
+        # The true mask is a bump in the box, not the whole box: its edge cells see the neighbours as well.
+        x, y = self.cell_centres(log_maps)
+        spread = (0.35 * true[..., 2:]).clamp(min=1e-2)
+        across, down = ((x - true[..., :1]) / spread[..., :1]).square(), ((y - true[..., 1:2]) / spread[..., 1:]).square()
+        mask = (-0.5 * (down[..., None] + across[..., None, :])).flatten(2).log_softmax(2).clamp(min=-40)
+        attention = masked_mean(F.kl_div(log_maps.flatten(2), mask, reduction="none", log_target=True).sum(2), spoken)
+        total = figures["loss"] + 2 * box + self.settings.attention_loss * attention
+        return figures | {"loss": total, "reading": figures["loss"], "box": box, "attention": attention}
+
+    def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
+        logits, log_maps, windows = self.read(images, stop=True)
+        missing = self.spec.slots - logits.shape[1]
+        found = None if windows is None else F.pad(to_boxes(windows, self.spec.width, self.spec.height), (0, 0, 0, missing))
+        return self.answer(images, logits, boxes=found, maps=F.pad(log_maps.exp(), (0, 0, 0, 0, 0, missing)))

@@ -1,0 +1,47 @@
+"""The two ways to name a rectangle, and the conversions between them.
+
+A *window* is `(x, y, w, h)`: its centre in [-1, 1] (x to the right, y down, ±1 at the image's
+outer edges) and its size as a share of the image. A *box* is `(left, top, w, h)` in pixels.
+"""
+
+import torch
+from torch import Tensor
+
+
+def to_boxes(windows: Tensor, width: float, height: float) -> Tensor:
+    """Windows `(..., 4)` as pixel boxes on an image of the given size."""
+    x, y, w, h = windows.unbind(-1)
+    return torch.stack([(x + 1 - w) * width / 2, (y + 1 - h) * height / 2, w * width, h * height], -1)
+
+
+def to_windows(boxes: Tensor, width: float, height: float) -> Tensor:
+    """Pixel boxes `(..., 4)` as windows on an image of the given size."""
+    left, top, w, h = boxes.unbind(-1)
+    return torch.stack([(2 * left + w) / width - 1, (2 * top + h) / height - 1, w / width, h / height], -1)
+
+
+def cell_offsets(cells: int, like: Tensor) -> Tensor:
+    """The centres of `cells` equal parts of [-1, 1]. Times a size, plus a centre, they tile a window."""
+    return torch.linspace(1 / cells - 1, 1 - 1 / cells, cells, device=like.device)
+
+
+def middles(boxes: Tensor) -> Tensor:
+    """The centres `(..., 2)` of boxes, in pixels."""
+    return boxes[..., :2] + boxes[..., 2:] / 2
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    """Intersection over union of boxes `(..., 4)`; 0 where both are empty."""
+    low = torch.maximum(a[..., :2], b[..., :2])
+    high = torch.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
+    both = _area((high - low).clamp(min=0))
+    return both / (_area(a[..., 2:]) + _area(b[..., 2:]) - both).clamp(min=1e-9)
+
+
+def holds(outer: Tensor, inner: Tensor) -> Tensor:
+    """Whether each `outer` box contains the centre of its `inner` box."""
+    return ((middles(inner) - middles(outer)).abs() <= outer[..., 2:] / 2).all(-1)
+
+
+def _area(sizes: Tensor) -> Tensor:
+    return sizes[..., 0] * sizes[..., 1]

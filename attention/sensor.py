@@ -1,0 +1,70 @@
+"""The glimpse sensor: exact area means of any window, at a cost that ignores the window's size."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """What one glimpse holds, and where the first one lands."""
+
+    patch: int = 12
+    """Each scale is averaged down to `patch × patch` cells."""
+    scales: int = 1
+    """Concentric windows per glimpse, finest first."""
+    zoom: tuple[float, float] = (2.0, 2.0)
+    """How many times as wide and as tall each scale is as the one before."""
+    opening: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
+    """The first window: centre `(x, y)` and size `(w, h)`. The default is the whole image."""
+    glance: tuple[int, int] | None = None
+    """If set, the opening glimpse is one scale of this many `(columns, rows)` instead of a patch."""
+
+    def __post_init__(self) -> None:
+        if min(self.patch, self.scales, *self.zoom, *self.opening[2:], *(self.glance or ())) <= 0:
+            raise ValueError(f"a sensor's counts and sizes must be above zero: {self}")
+
+    def sizes(self, size: Tensor) -> Tensor:
+        """The size of every scale `(..., scales, 2)`, given the finest `(..., 2)`."""
+        power = torch.arange(self.scales, device=size.device)
+        return size[..., None, :] * torch.stack([self.zoom[0] ** power, self.zoom[1] ** power], -1)
+
+
+class SummedArea:
+    """Running sums of a batch of uint8 images `(batch, channels, height, width)`.
+
+    Between pixel corners such a table is exactly bilinear, so interpolating it at a cell's four
+    corners gives the cell's sum. It is float64: in float32 a megapixel image loses a tenth of the range.
+    """
+
+    def __init__(self, images: Tensor) -> None:
+        batch, channels, self.height, self.width = images.shape
+        self.table = images.new_empty((batch, channels, self.height + 1, self.width + 1), dtype=torch.float64)
+        self.table[..., 0, :] = 0
+        self.table[..., 0] = 0
+        self.table[..., 1:, 1:] = images
+        self.table.cumsum_(-1).cumsum_(-2)
+
+    def read(self, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
+        """Mean brightness in 0..1 of each cell: `(batch, scales * channels, rows, columns)`.
+
+        `centre` is `(batch, 2)` and `sizes` is `(batch, scales, 2)`. Outside the image reads as
+        zero. The result is differentiable in both.
+        """
+        batch, scales, _ = sizes.shape
+        centre, sizes = centre.double()[:, None], sizes.double()
+        x = torch.addcmul(centre[..., :1], sizes[..., :1], _edges(columns, sizes))
+        y = torch.addcmul(centre[..., 1:], sizes[..., 1:], _edges(rows, sizes))
+        # A complex number is an (x, y) pair in memory, so one broadcast lays out the whole grid.
+        grid = torch.view_as_real(torch.complex(x[:, :, None], y[..., None])).flatten(1, 2)
+        corners = F.grid_sample(self.table, grid, padding_mode="border", align_corners=True)
+        corners = corners.unflatten(2, (scales, rows + 1)).transpose(1, 2)  # (batch, scales, channels, …)
+        sums = corners.diff(dim=-2).diff(dim=-1).float()
+        cell = sizes[..., 0] * sizes[..., 1] * (255 * self.width * self.height / (columns * rows))
+        return (sums / cell.float()[..., None, None, None]).clamp_(0, 1).reshape(batch, -1, rows, columns)
+
+
+def _edges(cells: int, like: Tensor) -> Tensor:
+    return torch.linspace(-1, 1, cells + 1, dtype=like.dtype, device=like.device)

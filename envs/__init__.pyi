@@ -1,0 +1,13 @@
+from .draws import Draws as Draws
+from .episode import Observation as Observation
+from .errors import UsageError as UsageError
+from .flat import FlatGlimpseEnv as FlatGlimpseEnv
+from .gym import GlimpseEnv as GlimpseEnv
+from .gym import GlimpseVectorEnv as GlimpseVectorEnv
+from .own.tensors import from_dataset as from_dataset
+from .own.tensors import from_tensors as from_tensors
+from .registry import make_task as make_task
+from .registry import register_task as register_task
+from .scenes import Scenes as Scenes
+from .scenes import TaskSpec as TaskSpec
+from .task import Task as Task

@@ -1,0 +1,17 @@
+"""The one exception that stands for a user's mistake."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """Something the user can put right. The message names the cause and the cure."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest ones."""
+    known = list(known)
+    if near := difflib.get_close_matches(name.lower(), known, n=3, cutoff=0.6):
+        return UsageError(f"unknown {kind} {name!r}: did you mean {' or '.join(map(repr, near))}?")
+    choices = f"choose from {', '.join(known)}" if known else "there are none to choose from"
+    return UsageError(f"unknown {kind} {name!r}: {choices}")

@@ -1,0 +1,1 @@
+"""Users' own images: folders, tables and tensors."""

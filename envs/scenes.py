@@ -1,0 +1,79 @@
+"""A batch of scenes, and the description of the task that they belong to."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+SplitName = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    """All that an agent may know about a task. Sizes are in pixels."""
+
+    width: int
+    height: int
+    channels: int
+    alphabet: tuple[str, ...]
+    """The symbols, or class names. A label holds their indices."""
+    symbol: tuple[float, float]
+    """A typical symbol's width and height."""
+    max_length: int = 1
+    pitch: float = 0.0
+    """The typical distance from one symbol's centre to the next, to the right."""
+    boxes: bool = False
+
+    @property
+    def sequence(self) -> bool:
+        return self.max_length > 1
+
+    @property
+    def end(self) -> int:
+        """The index of END, which closes a sequence and pads every label."""
+        return len(self.alphabet)
+
+    @property
+    def slots(self) -> int:
+        """Answers in the longest episode, and the width of `labels`: a sequence's END takes one."""
+        return self.max_length + self.sequence
+
+    @property
+    def classes(self) -> int:
+        """What a classifier chooses among: the symbols, and END on a sequence task."""
+        return len(self.alphabet) + self.sequence
+
+    def spoken(self, symbols: Tensor) -> Tensor:
+        """Which slots of `symbols` `(batch, slots)` come before the first END."""
+        return (symbols == self.end).cumsum(1) == 0
+
+    def scored(self, symbols: Tensor) -> Tensor:
+        """Which slots count: those up to and including the first END."""
+        ends = (symbols == self.end).long()
+        return ends.cumsum(1) - ends == 0
+
+    def text(self, symbols: Tensor) -> str:
+        """One label as text."""
+        kept = symbols[self.spoken(symbols[None])[0]]
+        return "".join(self.alphabet[index] for index in kept.tolist())
+
+
+class Scenes(NamedTuple):
+    images: Tensor
+    """uint8 `(batch, channels, height, width)`."""
+    labels: Tensor
+    """int64 `(batch, slots)`, padded with END."""
+    boxes: Tensor | None = None
+    """float32 `(batch, slots, 4)`: left, top, width and height in pixels, padded with zeros."""
+
+    def take(self, rows: Tensor | slice) -> "Scenes":
+        return Scenes(*(part if part is None else _rows(part, rows) for part in self))  # type: ignore
+
+    def to(self, device: torch.device | str) -> "Scenes":
+        return Scenes(*(part if part is None else part.to(device) for part in self))  # type: ignore
+
+
+def _rows(tensor: Tensor, rows: Tensor | slice) -> Tensor:
+    # index_select copies whole rows; plain indexing goes a byte at a time.
+    return tensor[rows] if isinstance(rows, slice) else tensor.index_select(0, rows)

@@ -1,0 +1,45 @@
+"""Typed, frozen settings, and the errors that a wrong one gets."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveFloat, PositiveInt, ValidationError
+
+from .errors import UsageError, unknown
+
+
+def _pair(value: Any) -> Any:
+    """`64` and `64x48` as people type them."""
+    parts = re.split(r"[xX×,]", value) if isinstance(value, str) else value
+    parts = list(parts) if isinstance(parts, list | tuple) else [parts]
+    return parts * 2 if len(parts) == 1 else parts
+
+
+Pixels = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_pair)]
+Extent = Annotated[tuple[PositiveFloat, PositiveFloat], BeforeValidator(_pair)]
+Widths = Annotated[
+    tuple[PositiveInt, ...], BeforeValidator(lambda v: re.split(r"[-,]", v) if isinstance(v, str) else v)
+]
+
+
+class Settings(BaseModel):
+    """Subclass it with typed fields; each becomes a name that `--set` accepts."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, group: str, values: Mapping[str, Any]) -> Self:
+        """Settings from values or their text. `group` is the prefix that the user typed."""
+        for name in values:
+            if name not in cls.model_fields:
+                raise unknown("setting", f"{group}.{name}", (f"{group}.{n}" for n in cls.model_fields))
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            reason = first["msg"].removeprefix("Value error, ")
+            if not first["loc"]:
+                raise UsageError(reason) from None
+            name = str(first["loc"][0])
+            raise UsageError(f"{group}.{name}={values.get(name)} is not possible: {reason}") from None

@@ -1,0 +1,105 @@
+"""The base class of tasks, and the two ways to get scenes from one: frozen, or as a training stream."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from . import settings
+from .draws import Draws, mix
+from .scenes import Scenes, SplitName, TaskSpec
+
+_VALUES_PER_BATCH = 4_000_000  # keeps evaluation's memory the same at any image size
+_FROZEN_KEYS = {"train": -(3 << 36), "val": -(2 << 36), "test": -(1 << 36)}  # streams use keys ≥ 0
+
+
+class Task:
+    """Says how scenes are made. A subclass gives `spec` and `load`, and may give `compose`."""
+
+    class Settings(settings.Settings):
+        pass
+
+    name: str = ""
+    spec: TaskSpec
+    version: ClassVar[int] = 0
+    """Raise it when the scenes change, so that old runs are not mixed with new ones."""
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    def load(self, split: SplitName) -> Scenes:
+        """The split's stored items, on the CPU. They may be memory-mapped."""
+        raise NotImplementedError
+
+    def compose(self, items: Scenes, rows: Tensor, draws: Draws, training: bool) -> Scenes:
+        """One scene for each of `rows`. All randomness comes from `draws`; shapes never vary."""
+        return items.take(rows)
+
+    def describe(self) -> list[str]:
+        """Lines to show before training, where the user should check what was understood."""
+        return []
+
+    def fingerprint(self) -> str:
+        """Identifies the training data: all its labels, and 512 scenes spread over it."""
+        items = self.load("train")
+        digest = hashlib.sha256(items.labels.numpy().tobytes())
+        rows = torch.linspace(0, len(items.labels) - 1, 512).long()
+        for some in rows.split(batch_size(self.spec)):
+            scenes = self.compose(items, some, Draws(some + _FROZEN_KEYS["train"]), False)
+            digest.update(scenes.images.contiguous().numpy().data)
+        return f"v{self.version}-{digest.hexdigest()[:16]}"
+
+
+def batch_size(spec: TaskSpec) -> int:
+    """How many scenes to evaluate at once."""
+    return max(1, min(128, _VALUES_PER_BATCH // (spec.width * spec.height * spec.channels)))
+
+
+class FrozenScenes:
+    """A split's scenes, the same on every machine and for every seed."""
+
+    def __init__(self, task: Task, split: SplitName, limit: int | None = None) -> None:
+        self.task, self._items, self._key = task, task.load(split), _FROZEN_KEYS[split]
+        total = len(self._items.labels)
+        count = min(total, limit or total)
+        self._rows = torch.arange(count) * total // count  # spread out, as files often come sorted by class
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def take(self, positions: Tensor | slice) -> Scenes:
+        rows = self._rows[positions]
+        return self.task.compose(self._items, rows, Draws(rows + self._key), False)
+
+    def __iter__(self) -> Iterator[Scenes]:
+        size = batch_size(self.task.spec)
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+
+
+class SceneStream:
+    """Endless training scenes. Scene number `n` depends on the seed and `n` alone, so every agent
+    sees the same ones, and resuming needs only `position`."""
+
+    def __init__(self, task: Task, seed: int, device: torch.device | str = "cpu") -> None:
+        self.task, self.device, self._key = task, torch.device(device), seed << 36
+        items = task.load("train")
+        on_gpu = self.device.type == "cuda"
+        self.resident = not on_gpu or items.images.nbytes < torch.cuda.mem_get_info(self.device)[0] // 3
+        self._items = items.to(self.device) if self.resident else items
+        home = self._items.labels.device
+        self._order = mix(torch.arange(len(items.labels)) + self._key).argsort(stable=True).to(home)
+        self.position = torch.zeros((), dtype=torch.long, device=home)
+
+    def __len__(self) -> int:
+        """Items in one pass."""
+        return len(self._order)
+
+    def next(self, count: int) -> Scenes:
+        numbers = self.position + torch.arange(count, device=self.position.device)
+        self.position += count
+        # Shuffle, turn by an amount that is new in each pass, shuffle again: a fresh order with no host work.
+        turn = mix(numbers // len(self) + self._key)
+        rows = self._order[(self._order[numbers % len(self)] + turn) % len(self)]
+        return self.task.compose(self._items, rows, Draws(numbers + self._key), True).to(self.device)

@@ -1,0 +1,96 @@
+"""A reconstruction of the CAPTCHAs of Baeenh (2020, section 5.1), whose modified library is unpublished.
+
+Characters in the `captcha` library's font, each in its own colour and turned by up to 30°, touch
+side by side on a canvas as wide as they need. That is resized to 200×64, and gets 250 dots in two
+colours and an arc. A box is the ink of its character. Past six characters the image widens at
+the pitch that six have, and shorter labels leave its right end empty.
+"""
+
+import string
+from functools import cache
+from typing import Annotated, Self
+
+import numpy as np
+from captcha.image import DEFAULT_FONTS
+from PIL import Image, ImageDraw, ImageFont
+from pydantic import Field, model_validator
+
+from ..scenes import Scenes, SplitName, TaskSpec
+from ..storage import Item, cached_scenes
+from ..task import Task
+
+ALPHABET = tuple(string.ascii_lowercase + string.ascii_uppercase + string.digits)
+_SCENES = {"train": 40_000, "val": 15_000, "test": 15_000}
+_WIDTH, _HEIGHT, _FITS = 200, 64, 6
+_CANVAS_HEIGHT, _LEFT, _MARGINS = 85, 12, 35  # before the resize
+
+
+class Captcha(Task):
+    class Settings(Task.Settings):
+        min_length: Annotated[int, Field(ge=1)] = 4
+        max_length: Annotated[int, Field(ge=2, le=32)] = 6
+        scenes: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+        """Scenes in each split, in place of 40,000 / 15,000 / 15,000."""
+
+        @model_validator(mode="after")
+        def _ordered(self) -> Self:
+            if self.min_length > self.max_length:
+                raise ValueError(f"task.min_length is above task.max_length ({self.max_length}): set both")
+            return self
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        width = _width(settings.max_length)
+        self.spec = TaskSpec(width, _HEIGHT, 3, ALPHABET, (33, 35), settings.max_length, 33, boxes=True)
+
+    def load(self, split: SplitName) -> Scenes:
+        count, low, high = self.settings.scenes or _SCENES[split], self.settings.min_length, self.spec.max_length
+        random = np.random.RandomState([list(_SCENES).index(split), low, high])  # its stream never changes
+        return cached_scenes(
+            f"captcha-v{self.version}-{low}to{high}-{split}-{count}",
+            self.spec,
+            lambda: (count, (_draw(random, low, high) for _ in range(count))),
+        )
+
+
+def _width(length: int) -> int:
+    return round(_WIDTH * max(length, _FITS) / _FITS)
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(DEFAULT_FONTS[0], 64)
+
+
+@cache
+def _glyph(symbol: int, degrees: int) -> Image.Image:
+    mask = Image.new("L", (112, 112))
+    ImageDraw.Draw(mask).text((56, 56), ALPHABET[symbol], 255, _font(), anchor="mm")
+    mask = mask.rotate(degrees, Image.Resampling.BILINEAR)
+    return mask.crop(mask.getbbox())
+
+
+def _draw(random: np.random.RandomState, shortest: int, longest: int) -> Item:
+    length, width = random.randint(shortest, longest + 1), _width(longest)
+    symbols, turns, tops = random.randint((0, -30, 8), (len(ALPHABET), 31, 21), (length, 3)).T.tolist()
+    colours = random.randint(10, 201, (length + 3, 3)).tolist()
+    glyphs = list(map(_glyph, symbols, turns))
+
+    # Resizing each glyph into its place gives the resized canvas for a fraction of the work.
+    edges = np.cumsum([_LEFT] + [glyph.width for glyph in glyphs])
+    edges = (edges * _width(length) / (edges[-1] - _LEFT + _MARGINS)).round().astype(int).tolist()
+    image, boxes = Image.new("RGB", (width, _HEIGHT), "white"), []
+    for glyph, left, right, top, colour in zip(glyphs, edges, edges[1:], tops, colours, strict=False):
+        top = round(min(top, _CANVAS_HEIGHT - glyph.height) * _HEIGHT / _CANVAS_HEIGHT)
+        size = right - left, round(glyph.height * _HEIGHT / _CANVAS_HEIGHT)
+        image.paste(tuple(colour), (left, top), glyph.resize(size, Image.Resampling.BILINEAR))
+        boxes.append((left, top, *size))
+
+    x0, y0, x1, y1, start, end = random.randint((8, 15, -8, 27, 0, 180), (13, 27, 1, 46, 21, 201)).tolist()
+    ImageDraw.Draw(image).arc((x0, y0, width + x1, y1), start, end, tuple(colours[-1]))
+    planes = np.stack([np.asarray(plane) for plane in image.split()])
+    dots = random.randint(0, (_HEIGHT - 1) * width - 1, (2, 125 * width // _WIDTH, 1))
+    dots = (dots + np.array([0, 1, width, width + 1])).reshape(2, -1)
+    for places, colour in zip(dots, colours[-3:-1], strict=True):
+        planes.reshape(3, -1)[:, places] = np.array(colour, np.uint8)[:, None]
+    return planes.transpose(1, 2, 0), symbols, np.array(boxes)
