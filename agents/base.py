@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..envs import settings
-from ..envs.errors import UsageError, unknown
+from ..envs.errors import unknown
 from ..envs.scenes import Scenes, TaskSpec
 
 PRESETS = ("small", "paper")
@@ -76,8 +76,6 @@ class Agent(nn.Module):
         """The agent's full settings, and the preset's training settings."""
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
-        if cls.given_boxes and not spec.boxes:
-            raise UsageError("this agent needs the true boxes, and the task has none: choose another of either")
         chosen = cls.preset(spec, preset == "paper")
         return cls.Settings.parse("agent", {**chosen.agent, **values}), chosen.train
 

@@ -73,7 +73,12 @@ class Cnn(ImageAgent):
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         shape = {"size": (spec.width, spec.height), "positions": spec.max_length}
         if not paper:
-            return Preset(shape | {"strides": strides_for(spec)}, {"batch_size": 16, "weight_decay": 0.05})
+            layers = {"strides": strides_for(spec)}
+            if not spec.sequence:  # max-pools keep thin strokes that strides would step over
+                stride = 2 if min(spec.width, spec.height) > 48 else 1
+                pools = (2,) * min(3, len(strides_for(spec)) + 1 - stride)
+                layers = {"widths": (24, 48, 64, 96), "strides": (stride,), "pools": pools, "kernels": (5,)}
+            return Preset(shape | layers, {"batch_size": 16 if spec.sequence else 32, "weight_decay": 0.05})
         if spec.sequence:  # after Goodfellow et al.
             layers = {"widths": (48, 64, 128, 160, *[192] * 4), "kernels": [5] * 8, "pools": (2, 1) * 4, "dense": (3072,) * 2}
         else:  # Edel and Lausch, section 4.3

@@ -12,7 +12,7 @@ from ..envs.scenes import TaskSpec
 from .base import Preset
 from .dram import DeepSettings, GlimpseNetwork, paper_values
 from .glimpse import GlimpseAgent, Share
-from .hard import Locator, cell_for, glance_sensor, small_objects, small_values
+from .hard import Locator, cell_for, glance_sensor, small_objects, small_training, small_values
 from .heads import Cells, Gaussian, Move
 from .networks import Classifier, Context, Memory, TwoLayers
 
@@ -40,7 +40,7 @@ class Cram(GlimpseAgent):
             return Preset(values, {"rate": 1e-4, "batch_size": 128})
         waits = 0.5 if spec.sequence or small_objects(spec) else 0.1
         values = small_values(spec) | {"cell": cell_for(spec), "size_after": waits, "hidden": 64, "upper": 32}
-        return Preset(values, {"weight_decay": 0.05})
+        return Preset(values, small_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         features, hidden, upper = settings.features, settings.hidden, settings.upper

@@ -11,7 +11,7 @@ from ..envs.scenes import TaskSpec
 from ..envs.settings import Widths
 from .base import Preset
 from .glimpse import GlimpseAgent
-from .hard import GlanceSettings, Locator, cell_for, glance_sensor, small_values
+from .hard import GlanceSettings, Locator, cell_for, glance_sensor, small_training, small_values
 from .heads import Cells, Move
 from .networks import Classifier, Context, Memory, Reader, TwoLayers
 
@@ -62,7 +62,7 @@ class Dram(GlimpseAgent):
         if paper:
             values = paper_values(spec) | {"glimpses": 3, "scales": 2, "reward": "symbol"}
             return Preset(values, {"optimiser": "sgd", "rate": 0.01, "batch_size": 128})
-        return Preset(small_values(spec) | {"cell": cell_for(spec)}, {"weight_decay": 0.05})
+        return Preset(small_values(spec) | {"cell": cell_for(spec)}, small_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.hidden + settings.features)

@@ -63,7 +63,7 @@ class Draw(ImageAgent):
         nn.init.zeros_(self.grid.weight)
         nn.init.zeros_(self.grid.bias)
         cell = settings.reach[0] / settings.patch
-        self.pointer = Pointer(spec, settings.hidden, (8, 8), settings.pitch, settings.salience, cell, settings.tone) if ours and settings.glimpses > 1 else None
+        self.pointer = Pointer(spec, settings.hidden, (8, 8), settings.pitch, settings.salience, cell) if ours and settings.glimpses > 1 else None
         self.classifier = Classifier(settings.hidden, settings.hidden, spec.classes, direct=ours)
         narrowing = torch.linspace(1, 0, settings.glimpses).flip(0)[:, None]
         sizes = torch.tensor(settings.reach) ** (1 - narrowing) * torch.tensor(settings.window) ** narrowing

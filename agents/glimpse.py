@@ -13,6 +13,7 @@ from ..envs.episode import Episode, Observation
 from ..envs.scenes import Scenes, TaskSpec
 from .base import Agent, Trace, masked_mean
 from .heads import Move
+from .networks import HeldNorm, holding_statistics
 from .reinforce import Reward, objective
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -86,7 +87,8 @@ class GlimpseAgent(Agent):
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
         settings, scored = self.settings, self.spec.scored(scenes.labels)
-        features, moves = self.rollout(scenes)
+        with holding_statistics([m for m in self.modules() if isinstance(m, HeldNorm)]):
+            features, moves = self.rollout(scenes)
         by_slot = (self.spec.slots, settings.glimpses)
         # Neither head feeds the recurrence, so each runs once over all glimpses.
         logits = self.classifier(features[:, 1:]).float().unflatten(1, by_slot)

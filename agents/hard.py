@@ -36,7 +36,7 @@ class HardSettings(GlimpseAgent.Settings):
     norm: Norm = "batch"
     """The reader's normalisation."""
     tone: Tone = "plain"
-    """`standard` evens out each glimpse's brightness and contrast; `log` first lifts dark parts."""
+    """`standard` evens out each glimpse's brightness and contrast; `local` does so round every cell."""
     shortcuts: bool = True
     """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
     head: Literal["pointer", "gaussian", "prior"] = "pointer"
@@ -62,12 +62,14 @@ def small_objects(spec: TaskSpec) -> bool:
 
 
 def tone_for(spec: TaskSpec) -> Tone:
-    return "plain" if spec.channels == 1 and not spec.sequence else "log" if small_objects(spec) else "standard"
+    return "plain" if spec.channels == 1 and not spec.sequence else "local" if small_objects(spec) else "standard"
 
 
 def window_for(spec: TaskSpec) -> tuple[float, float]:
     """A window that holds one symbol, with room for a miss. An object that fills the image is read in parts."""
     width, height = spec.symbol
+    if max(spec.symbol) <= 16 and small_objects(spec):  # so few pixels are better spent on the middle than on the rim
+        return 0.8 * width, 0.8 * height
     if spec.sequence:
         return min(1.3 * width, spec.width), min(1.3 * height, spec.height)
     return min(width + 2, 0.7 * spec.width), min(height + 2, 0.7 * spec.height)
@@ -75,15 +77,22 @@ def window_for(spec: TaskSpec) -> tuple[float, float]:
 
 def small_values(spec: TaskSpec) -> dict[str, Any]:
     """The `small` preset's values that all four agents take from the task."""
-    return {
+    values = {
         "glimpses": 1 if spec.sequence else 2,
         "window": window_for(spec),
         "patch": 24 if not spec.sequence and min(window_for(spec)) > 40 else 16,
         "tone": tone_for(spec),
         "pitch": spec.pitch,
-        "salience": 25.0 * small_objects(spec),
-        "policy_after": 0.15 * small_objects(spec),
     }
+    if small_objects(spec):
+        values |= {"salience": 25.0, "policy_after": 0.15}
+    if max(window_for(spec)) <= 12:
+        values |= {"patch": 12, "reader": (32, 64, 96)}
+    return values
+
+
+def small_training(spec: TaskSpec) -> dict[str, Any]:
+    return {"rate": 3e-3 if spec.sequence else 5e-3, "weight_decay": 0.05}
 
 
 def cell_for(spec: TaskSpec) -> float:
@@ -115,7 +124,7 @@ class Locator(nn.Module):
         super().__init__()
         self.gaussian = Gaussian(state, settings.spread, 1.0) if settings.head == "gaussian" else None
         keys = settings.keys if settings.head == "pointer" else ()
-        self.pointer = None if self.gaussian else Pointer(spec, state, keys, settings.pitch, settings.salience, cell, settings.tone)
+        self.pointer = None if self.gaussian else Pointer(spec, state, keys, settings.pitch, settings.salience, cell)
         size = torch.tensor(settings.window) / torch.tensor([spec.width, spec.height])
         self.register_buffer("size", size.clamp(max=1), persistent=False)
         self.register_buffer("start", torch.tensor([-1.0 if spec.sequence else 0.0, 0.0]), persistent=False)

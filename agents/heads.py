@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ..attention.geometry import cell_offsets
 from ..envs.scenes import TaskSpec
-from .networks import Tone, toned
+from .networks import non_blank, toned
 
 
 class Move(NamedTuple):
@@ -53,11 +53,10 @@ class Pointer(nn.Module):
         pitch: float | None = None,
         salience: float = 0.0,
         cell: float = 5.0,
-        tone: Tone = "plain",
     ) -> None:
         super().__init__()
         self.spec, self.pitch, self.salience = spec, spec.pitch if pitch is None else pitch, salience
-        self.tone: Tone = tone
+        self.sway = max(0.1, (1 - spec.symbol[1] / spec.height) / 3)
         self.box = 2 * round(min(spec.symbol) / cell / 2) + 1
         self.keys = nn.Sequential()
         for inputs, width in zip((spec.channels, *widths), widths, strict=False):
@@ -70,17 +69,16 @@ class Pointer(nn.Module):
             self.query = nn.Linear(state, widths[-1] + 5)
             nn.init.zeros_(self.query.weight)
             nn.init.zeros_(self.query.bias)
-            nn.init.ones_(self.query.bias[:-5])
+            nn.init.constant_(self.query.bias[:-5], 3.0)  # at 1, the keys take hundreds of steps to matter
 
     def cells(self, patch: Tensor, centre: Tensor, size: Tensor) -> Cells:
         """Maps a one-scale `patch`, which was read at `centre` and `size`."""
         salience = 0.0
         if self.salience:
-            filled = (patch.amax(1, keepdim=True) > 0.5 / 255).float()
-            salience = self.salience * F.avg_pool2d(filled, self.box, 1, self.box // 2)[:, 0]
+            salience = self.salience * F.avg_pool2d(non_blank(patch), self.box, 1, self.box // 2)[:, 0]
         x = torch.addcmul(centre[:, :1], size[:, :1], cell_offsets(patch.shape[3], centre))
         y = torch.addcmul(centre[:, 1:], size[:, 1:], cell_offsets(patch.shape[2], centre))
-        return Cells(self.keys(toned(patch, self.tone)), salience, x, y)
+        return Cells(self.keys(toned(patch, "standard")), salience, x, y)
 
     def logits(self, cells: Cells, state: Tensor, last: Tensor, advance: bool = True) -> Tensor:
         """`(batch, rows, columns)`. `advance` says that the agent is done with the symbol at `last`."""
@@ -90,7 +88,7 @@ class Pointer(nn.Module):
         columns, rows = -30.0 * (cells.x.abs() > 1), -30.0 * (cells.y.abs() > 1)
         if self.pitch:
             dx = dx - float(advance)
-            columns, rows = columns - 4.5 * dx.square(), rows - 8.0 * cells.y.square()
+            columns, rows = columns - 4.5 * dx.square(), rows - 0.5 * (cells.y / self.sway).square()
         prior = rows[:, :, None] + columns[:, None] + cells.salience
         if self.query is None:
             return prior

@@ -1,7 +1,8 @@
 """Networks that several agents share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -10,8 +11,45 @@ from torch.nn import functional as F
 
 from ..envs.scenes import TaskSpec
 
-Tone = Literal["plain", "standard", "log"]
+Tone = Literal["plain", "standard", "local"]
 Norm = Literal["batch", "group", "none"]
+
+
+class HeldNorm(nn.BatchNorm2d):
+    """BatchNorm that, inside `holding_statistics`, normalises a whole rollout by its first glimpse.
+
+    Plain BatchNorm would give each step statistics of its own. The blank glimpses past a label's end
+    would then look one way in training and another at test time.
+    """
+
+    holding = False
+    held: tuple[Tensor, Tensor] | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.holding and self.training):
+            return super().forward(input)
+        cells = input.permute(0, 2, 3, 1)
+        if self.held is None:
+            assert self.running_mean is not None and self.running_var is not None
+            values = cells.flatten(0, 2).float()
+            mean = values.mean(0)
+            variance = (values - mean).square().mean(0)
+            self.running_mean.lerp_(mean.detach(), 0.05)
+            self.running_var.lerp_(variance.detach(), 0.05)
+            scale = self.weight * (variance + self.eps).rsqrt()
+            self.held = self.bias - mean * scale, scale
+        return torch.addcmul(self.held[0], cells, self.held[1]).permute(0, 3, 1, 2)
+
+
+@contextmanager
+def holding_statistics(norms: Sequence[HeldNorm]) -> Iterator[None]:
+    for norm in norms:
+        norm.holding = True
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.holding, norm.held = False, None
 
 
 def convolutions(
@@ -36,7 +74,7 @@ def convolutions(
         if at(pools, layer, 1) > 1:
             block.append(nn.MaxPool2d(2, ceil_mode=True))
         if norm != "none":
-            block.append(nn.BatchNorm2d(width) if norm == "batch" else nn.GroupNorm(1, width))
+            block.append(HeldNorm(width) if norm == "batch" else nn.GroupNorm(1, width))
         blocks.append(block.append(nn.LeakyReLU(leak, inplace=True) if leak else nn.ReLU(inplace=True)))
         channels = width
     return nn.Sequential(*blocks)
@@ -58,12 +96,31 @@ def flat(features: Tensor) -> Tensor:
 
 
 def toned(patch: Tensor, tone: Tone) -> Tensor:
-    """`standard` removes each patch's brightness and contrast; `log` first lifts its dark parts."""
-    if tone == "log":
-        patch = torch.log1p(20 * patch)
-    if tone != "plain":
+    """`standard` removes each patch's brightness and contrast. `local` lifts its dark parts and does so
+    round every cell, blank ones aside: for small, badly lit objects on black."""
+    if tone == "standard":
         patch = F.layer_norm(patch, patch.shape[1:], eps=1e-3)
+    elif tone == "local":
+        filled = non_blank(patch)
+        down, across = (_blur(side, patch) for side in patch.shape[2:])
+        weight = down @ filled @ across + 1e-3
+
+        def nearby(values: Tensor) -> Tensor:
+            return down @ (values.mean(1, keepdim=True) * filled) @ across / weight
+
+        patch = torch.log1p(20 * patch)
+        patch = patch - nearby(patch)
+        patch = patch * (filled * (nearby(patch.square()) + 1e-3).rsqrt())
     return patch.contiguous(memory_format=torch.channels_last)
+
+
+def non_blank(patch: Tensor) -> Tensor:
+    return (patch.amax(1, keepdim=True) > 0.5 / 255).float()
+
+
+def _blur(side: int, like: Tensor) -> Tensor:
+    cells = torch.arange(side, device=like.device)
+    return torch.exp(-(cells[:, None] - cells).square().clamp(max=160) / 8)
 
 
 class Reader(nn.Module):

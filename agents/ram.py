@@ -7,7 +7,7 @@ from ..envs.episode import Episode, Observation
 from ..envs.scenes import TaskSpec
 from .base import Preset
 from .glimpse import GlimpseAgent
-from .hard import HardSettings, Locator, sensor_for, small_objects, small_values
+from .hard import HardSettings, Locator, sensor_for, small_objects, small_training, small_values
 from .heads import Move
 from .networks import Classifier, Reader
 
@@ -25,8 +25,11 @@ class GlimpseNetwork(nn.Module):
         self.where = nn.Linear(2, 32 if settings.reader else settings.features)
         self.join = nn.Linear(settings.features + self.where.out_features + 32 * bool(periphery), settings.hidden)
 
-    def forward(self, seen: Observation) -> tuple[Tensor, Tensor]:
-        parts = [self.what(seen.glimpse[:, : self.fovea]), self.where(seen.centre).relu()]
+    def forward(self, seen: Observation, opening: bool) -> tuple[Tensor, Tensor]:
+        # The opening fovea was aimed at nothing. Leaving it unread keeps it out of the reader's statistics.
+        blind = opening and self.around is not None
+        fovea = seen.glimpse[:, : self.fovea]
+        parts = [fovea.new_zeros((len(fovea), self.what.linear.out_features)) if blind else self.what(fovea), self.where(seen.centre).relu()]
         if self.around:
             parts.append(self.around(seen.glimpse[:, self.fovea :]))
         return self.join(torch.cat(parts, 1)).relu(), parts[0]
@@ -49,7 +52,7 @@ class Ram(GlimpseAgent):
             values["reach"] = (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))
         if small_objects(spec):
             values["patch"] = 20
-        return Preset(values, {"weight_decay": 0.05})
+        return Preset(values, small_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         width, height = min(1, settings.window[0] / spec.width), min(1, settings.window[1] / spec.height)
@@ -69,7 +72,7 @@ class Ram(GlimpseAgent):
         return Episode(images, self.spec, self.sensor, self.budget, centre=centre)
 
     def step(self, seen: Observation, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        glimpse, what = self.glimpse_network(seen)
+        glimpse, what = self.glimpse_network(seen, state is None)
         core = self.core_norm(self.core_network(glimpse, state))
         return torch.cat([core, what], 1), core
 

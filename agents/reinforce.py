@@ -19,17 +19,22 @@ def returns(
     `logits` is `(batch, slots, glimpses, classes)`, and the results `(batch, slots, glimpses)`.
 
     - `dense`: the probability of the true symbol after the move, discounted within the symbol's slot.
+      On a sequence it is the log-probability, scaled into 0..1, and the move to END earns nothing.
     - `final`: 1 for every move if the whole label is right, else 0 (RAM, CRAM).
     - `symbol`: the right symbols still to come; nothing is learned past the first wrong one (DRAM).
     """
     shape, glimpses = logits.shape[:3], logits.shape[2]
     turn = torch.arange(glimpses, device=logits.device)
     if reward == "dense":
-        rewards = logits.softmax(-1).gather(3, labels[..., None, None].expand(*shape, 1))[..., 0]
+        counted = moves = scored[..., None].expand(shape)
+        truth = logits.log_softmax(-1).gather(3, labels[..., None, None].expand(*shape, 1))[..., 0]
+        rewards = truth.exp()
+        if shape[1] > 1:
+            # END is learned long before any symbol, and its rewards would drown theirs.
+            rewards, moves = 1 + truth.clamp(min=-6) / 6, counted & (labels != logits.shape[3] - 1)[..., None]
         later = turn[:, None] - turn  # [reward, move]
         weights = (later >= 0) * discount ** later.clamp(min=0)
-        counted = scored[..., None].expand(shape)
-        return (rewards[..., None] * weights / weights.sum(0)).sum(2), counted, counted
+        return (rewards[..., None] * weights / weights.sum(0)).sum(2), moves, counted
     wrong = (logits[:, :, -1].argmax(-1) != labels) & scored
     if reward == "final":
         total = (~wrong.any(1, keepdim=True)).float()

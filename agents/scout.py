@@ -11,7 +11,7 @@ from ..envs.episode import Observation
 from ..envs.scenes import Scenes, TaskSpec
 from .base import Preset
 from .glimpse import GlimpseAgent, Share
-from .hard import GlanceSettings, Locator, cell_for, glance_sensor, small_values
+from .hard import GlanceSettings, Locator, cell_for, glance_sensor, small_training, small_values
 from .heads import Cells, Move
 from .networks import Reader
 
@@ -22,7 +22,7 @@ class State(NamedTuple):
     cells: Cells | None
     last: Tensor
     evidence: Tensor
-    """The strongest features so far of the symbol being read."""
+    """The mean features so far of the symbol being read."""
     looks: int
 
 
@@ -36,7 +36,7 @@ class Scout(GlimpseAgent):
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         values = small_values(spec) | {"cell": cell_for(spec)}
-        return Preset(values, {"weight_decay": 0.05})
+        return Preset(values, small_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.features)
@@ -50,8 +50,8 @@ class Scout(GlimpseAgent):
             nothing = seen.centre.new_zeros((len(seen.centre), self.settings.features))
             return nothing, State(self.map.cells(*seen), self.map.last(seen, True), nothing, 0)
         evidence = self.reader(seen.glimpse)
-        if state.looks % self.settings.glimpses:
-            evidence = torch.maximum(evidence, state.evidence)
+        if before := state.looks % self.settings.glimpses:
+            evidence = (evidence + before * state.evidence) / (before + 1)
         return evidence, State(state.cells, seen.centre, evidence, state.looks + 1)
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:

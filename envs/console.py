@@ -1,5 +1,6 @@
 """Progress and notices, which go to stderr so that stdout holds results alone."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -11,8 +12,13 @@ T = TypeVar("T")
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
+def printable(text: str) -> str:
+    """A user's text with its control characters spelt out, so that it cannot steer a terminal or break a row."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
 def notice(text: str) -> None:
-    stderr.print(text, soft_wrap=True)
+    stderr.print("\n".join(map(printable, text.split("\n"))), soft_wrap=True)
 
 
 def progress(items: Iterable[T], total: int, doing: str) -> Iterator[T]:

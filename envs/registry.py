@@ -81,9 +81,9 @@ def make_task(task: "str | os.PathLike[str] | Task", /, **settings: Any) -> "Tas
         return made
     path = Path(task).expanduser()
     if path.exists():
-        from .own.task import OwnImages
+        from .own.task import OwnSettings, open_path
 
-        return OwnImages(OwnImages.Settings.parse("task", settings), path.resolve())
+        return open_path(path.resolve(), OwnSettings.parse("task", settings))
     if path.suffix or len(path.parts) > 1 or not isinstance(task, str):
         raise UsageError(f"{task} does not exist: give a folder of images, a table, or a task's name")
     raise unknown("task", task, TASKS)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from . import settings
 from .draws import Draws, mix
+from .errors import UsageError
 from .scenes import Scenes, SplitName, TaskSpec
 
 _VALUES_PER_BATCH = 4_000_000  # keeps evaluation's memory the same at any image size
@@ -23,6 +24,8 @@ class Task:
 
     name: str = ""
     spec: TaskSpec
+    cache: str | None = None
+    """The folder in the data cache that holds what another machine could not make for itself."""
     version: ClassVar[int] = 0
     """Raise it when the scenes change, so that old runs are not mixed with new ones."""
 
@@ -58,11 +61,21 @@ def batch_size(spec: TaskSpec) -> int:
 
 
 class FrozenScenes:
-    """A split's scenes, the same on every machine and for every seed."""
+    """A split's scenes, the same on every machine and for every seed.
 
-    def __init__(self, task: Task, split: SplitName, limit: int | None = None) -> None:
+    With an `alphabet` that includes the task's, labels are given as indices into it.
+    """
+
+    def __init__(
+        self, task: Task, split: SplitName, limit: int | None = None, alphabet: tuple[str, ...] | None = None
+    ) -> None:
         self.task, self._items, self._key = task, task.load(split), _FROZEN_KEYS[split]
+        if alphabet and alphabet != task.spec.alphabet:
+            indices = torch.tensor([*map(alphabet.index, task.spec.alphabet), len(alphabet)])
+            self._items = self._items._replace(labels=indices[self._items.labels])
         total = len(self._items.labels)
+        if not total:
+            raise UsageError(f"{task.name} has no {split} scenes")
         count = min(total, limit or total)
         self._rows = torch.arange(count) * total // count  # spread out, as files often come sorted by class
 

@@ -1,0 +1,5 @@
+"""Train, compare and use agents. All that the command line does is here."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,11 @@
+from .outside import score_policy as score_policy
+from .plugins import load_plugin as load_plugin
+from .reporting.study import Study as Study
+from .reporting.study import report as report
+from .run import Prediction as Prediction
+from .run import Run as Run
+from .run import load as load
+from .studies import compare as compare
+from .studies import dry_run as dry_run
+from .training import resume as resume
+from .training import train as train

@@ -1,0 +1,92 @@
+"""Runs jobs as Ray tasks. No disk is shared: code and the user's images go out, run folders come back."""
+
+import contextlib
+import pickle
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from ..envs.errors import UsageError
+from ..envs.storage import build_once, data_folder
+from .folder import CHECKPOINT, LOCK, METRICS, RunFolder, write_whole
+from .jobs import Job
+from .progress import Rows
+
+Files = dict[str, bytes]
+_RETRIES = 3
+
+
+def _pack(folder: Path) -> Files:
+    files = (file for file in folder.rglob("*") if file.is_file() and file.name != LOCK)
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def _unpack(files: Files, folder: Path) -> None:
+    for name in sorted(files, key=lambda name: name == METRICS):  # last, as it marks the run finished
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise UsageError(f"a worker sent {name}, which lies outside its run folder")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / name, files[name])
+
+
+def _work(parcel: bytes, row: int, so_far: Files, data: Files | None, device: str, news: Any) -> tuple[Files, str | None]:
+    job: Job = pickle.loads(parcel)
+    if data and job.task.cache:
+        build_once(data_folder() / "cache" / job.task.cache, lambda folder: _unpack(data, folder))
+    with tempfile.TemporaryDirectory() as scratch:
+        _unpack(so_far, Path(scratch))
+        failure = job._replace(path=Path(scratch)).carry_out(device, lambda status: news.put_nowait_batch([(row, status)]))
+        return _pack(Path(scratch)), failure
+
+
+def run_on_ray(jobs: Sequence[Job], address: str, device: str, limit: int | None, rows: Rows) -> list[str | None]:
+    """Why each job failed, or None. A job whose worker is lost starts again on another."""
+    try:
+        import ray
+        from ray.exceptions import RayError
+        from ray.util.queue import Queue
+    except ImportError:
+        raise UsageError('--ray needs the ray extra: pip install ".[ray]" in the checkout') from None
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            try:
+                stack.enter_context(ray.init(address, logging_level="ERROR", log_to_driver=False))  # type: ignore
+            except (ConnectionError, ValueError) as error:
+                raise UsageError(f"no Ray cluster answers at {address} ({error}): start one with `ray start --head`") from None
+        gpus = int(device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
+        if device.startswith("cuda") and not gpus:
+            raise UsageError("the Ray cluster has no GPU: use --device cpu")
+        news = Queue(actor_options={"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1})
+        data = {job.task.cache: ray.put(_pack(data_folder() / "cache" / job.task.cache)) for job in {j.task.cache: j for j in jobs}.values() if job.task.cache}
+        work: Any = ray.remote(num_gpus=gpus, max_retries=_RETRIES, max_calls=1)(_work)
+        waiting, running, failures = list(enumerate(jobs)), {}, [None] * len(jobs)
+        while waiting or running:
+            while waiting and len(running) < (limit or len(jobs)):
+                row, job = waiting.pop(0)
+                arguments = cloudpickle.dumps(job), row, _pack(job.path), data.get(job.task.cache), "cuda" if gpus else "cpu", news
+                running[work.options(num_cpus=job.config.train.threads).remote(*arguments)] = row
+            done, _ = ray.wait(list(running), timeout=0.5)
+            for row, status in news.get_nowait_batch(news.size()):
+                rows.update(row, status)
+            for reference in done:
+                row = running.pop(reference)
+                try:
+                    failure = _bring_back(jobs[row].path, *ray.get(reference))
+                except (RayError, UsageError) as error:
+                    failure = str(error)
+                failures[row] = failure  # type: ignore
+                rows.end(row, "failed" if failure else "done")
+        return failures  # type: ignore
+
+
+def _bring_back(path: Path, files: Files, failure: str | None) -> str | None:
+    folder = RunFolder(path)
+    with folder.locked():
+        if not folder.finished:
+            _unpack(files, path)
+            if folder.finished:
+                (path / CHECKPOINT).unlink(missing_ok=True)
+    return failure

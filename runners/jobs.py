@@ -1,0 +1,43 @@
+"""One run of a study as a parcel that any process can carry out."""
+
+import traceback
+from pathlib import Path
+from typing import NamedTuple
+
+from ..agents.base import Agent
+from ..agents.registry import AGENTS
+from ..envs.errors import UsageError
+from ..envs.task import Task
+from .config import RunConfig, choose_device, describe_machine
+from .folder import CONFIG, RunFolder
+from .trainer import Watcher, complete
+
+_LOCK_WAIT = 15  # seconds for the worker of a killed study to let go
+
+
+class Job(NamedTuple):
+    """It is sent by cloudpickle, so classes from plug-ins, scripts and notebooks travel as code."""
+
+    title: str
+    path: Path
+    config: RunConfig
+    agent: type[Agent]
+    task: Task
+
+    def carry_out(self, device: str, watch: Watcher) -> str | None:
+        """Starts or resumes the run. Returns why it failed, if it did."""
+        try:
+            folder, where = RunFolder(self.path), choose_device(device)
+            if not AGENTS.built_in(self.config.agent):
+                AGENTS.register(self.config.agent)(self.agent)
+            with folder.locked(_LOCK_WAIT):
+                if not folder.has(CONFIG):
+                    folder.check_unused()
+                    folder.write(CONFIG, self.config.model_copy(update=describe_machine(where)))
+                if not folder.finished:
+                    complete(folder, self.config, self.task, where, watch, timed=False)
+        except UsageError as error:
+            return str(error)
+        except Exception:
+            return traceback.format_exc(limit=-3).strip()
+        return None

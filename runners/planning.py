@@ -1,0 +1,100 @@
+"""Turns the arguments of `compare` into jobs: agents with their own settings, sweeps, tasks and seeds."""
+
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from ..agents.base import Agent
+from ..agents.registry import AGENTS
+from ..envs.errors import UsageError, unknown
+from ..envs.registry import make_task
+from ..envs.task import Task
+from .config import agent_name, check_budget, configure, split_overrides
+from .folder import slug
+from .jobs import Job
+from .reporting.study import check_outputs
+from .training import introduce
+
+Tasks = str | os.PathLike[str] | Task | Sequence[str | os.PathLike[str] | Task]
+Agents = str | Sequence[str | type[Agent]]
+MAX_RUNS = 10_000
+
+
+class Variant(NamedTuple):
+    agent: str
+    own: dict[str, str]
+    """Its own settings, with their `agent.`, `task.` or `train.`."""
+
+    @property
+    def title(self) -> str:
+        return ":".join([self.agent, *(f"{key.removeprefix('agent.')}={value}" for key, value in self.own.items())])
+
+
+def variants(agents: Agents) -> list[Variant]:
+    """`soft,ram:glimpses=2/4:scales=1/3` is five variants."""
+    found = []
+    for entry in [agents] if isinstance(agents, str | type) else agents:
+        for text in filter(None, map(str.strip, agent_name(entry).split(","))):
+            name, *pairs = map(str.strip, text.split(":"))
+            AGENTS.find(name)
+            sweeps = {}
+            for key, equals, values in (pair.partition("=") for pair in pairs):
+                if not equals or "" in values.split("/"):
+                    raise UsageError(f"in {text!r}, write each setting as NAME=VALUE, or NAME=A/B to sweep it")
+                sweeps[key if "." in key else f"agent.{key}"] = values.split("/")
+            choices = itertools.islice(itertools.product(*sweeps.values()), MAX_RUNS + 1)
+            found += [Variant(name, dict(zip(sweeps, choice, strict=True))) for choice in choices]
+    if not found:
+        raise UsageError("name at least one agent, as in --agents soft,ram")
+    return found
+
+
+def plan(
+    tasks: Tasks,
+    agents: Agents,
+    *,
+    seeds: int,
+    steps: int | None,
+    minutes: float | None,
+    out: str | os.PathLike[str] | None,
+    preset: str,
+    settings: Mapping[str, Any] | None,
+) -> tuple[Path, list[Job]]:
+    """The study's folder and its jobs. A job's folder is named by its content, so a changed setting
+    or changed data can never be mistaken for a run that is already there."""
+    check_budget(steps, minutes)
+    tasks = [tasks] if isinstance(tasks, str | os.PathLike | Task) else list(tasks)
+    chosen, shared = variants(agents), dict(settings or {})
+    if not 1 <= len(tasks) * len(chosen) * seeds <= MAX_RUNS:
+        raise UsageError(f"a study has from 1 to {MAX_RUNS:,} runs: check --seeds and the sweeps")
+    known = {v.agent: {f"agent.{name}" for name in AGENTS.find(v.agent).Settings.model_fields} for v in chosen}
+    for key in (f"agent.{name}" for name in split_overrides(shared)["agent"]):
+        if not any(key in names for names in known.values()):
+            raise unknown("setting", key, sorted(set().union(*known.values())))
+
+    made: dict[tuple, Task] = {}
+    drafts = []
+    for (number, task), variant in itertools.product(enumerate(tasks), chosen):
+        usable = {key: value for key, value in shared.items() if not key.startswith("agent.") or key in known[variant.agent]}
+        overrides = usable | variant.own
+        values = split_overrides(overrides)["task"]
+        if (key := (number, repr(sorted(values.items())))) not in made:
+            made[key] = make_task(task, **values)
+        config = configure(variant.agent, made[key], steps=steps, minutes=minutes, seed=0, preset=preset, overrides=overrides, device=torch.device("cpu"))
+        drafts.append((variant, config, key))
+
+    titles = [slug(config.task_title) for _, config, _ in drafts]
+    folder = Path(out) if out is not None else Path("runs", slug("-".join(["compare", *dict.fromkeys(titles)])))
+    check_outputs(folder)
+    fingerprints = {key: introduce(task) for key, task in made.items()}
+    jobs: dict[Path, Job] = {}
+    for seed, (variant, config, key) in itertools.product(range(seeds), drafts):
+        config = config.model_copy(update={"seed": seed, "fingerprint": fingerprints[key]})
+        path = folder / f"{slug(config.task_title)}-{variant.agent}-{config.recipe}-seed{seed}"
+        title = variant.title + f" on {config.task_title}" * (len(tasks) > 1) + f", seed {seed}" * (seeds > 1)
+        jobs.setdefault(path, Job(title, path, config, AGENTS.find(variant.agent), made[key]))
+    return folder, list(jobs.values())

@@ -1,0 +1,44 @@
+"""A live row per run, on stderr. Where that is not a terminal, a line now and then."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from ..envs.console import notice, stderr
+from .trainer import Status
+
+
+class Rows:
+    def __init__(self, names: Sequence[str]) -> None:
+        columns = TextColumn("{task.description}", markup=False), BarColumn(20), TextColumn("{task.fields[text]}", markup=False)
+        self._live = stderr.is_terminal or stderr.is_jupyter
+        self._progress = Progress(*columns, console=stderr, disable=not self._live, refresh_per_second=2, redirect_stdout=False)
+        self._names, self._quarters = names, [0] * len(names)
+        self._crowded = len(names) > stderr.height - 3  # then only the running ones are shown
+        self._rows = [self._progress.add_task(name, total=1, text="waiting", visible=not self._crowded) for name in names]
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._progress.stop()
+
+    def update(self, row: int, status: Status) -> None:
+        parts = [f"step {status.step:,}"]
+        if status.accuracy is not None:
+            parts.append(f"validation accuracy {status.accuracy:.1%}")
+        left = status.seconds_left
+        parts.append("scoring" if left is None else f"{int(left) // 60}:{int(left) % 60:02} left")
+        self._progress.update(self._rows[row], completed=status.share, text=", ".join(parts), visible=True)
+        if not self._live and int(4 * status.share) > self._quarters[row]:
+            self._quarters[row] = int(4 * status.share)
+            notice(f"{self._names[row]}: {', '.join(parts)}")
+
+    def end(self, row: int, text: str) -> None:
+        self._progress.update(self._rows[row], completed=1, text=text, visible=not self._crowded)
+        if not self._live or self._crowded:
+            notice(f"{self._names[row]}: {text}")

@@ -1,0 +1,172 @@
+"""A trained run, opened from its folder: predict, evaluate, show."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ..agents.base import Agent
+from ..envs.errors import UsageError
+from ..envs.own.images import READ_ERRORS, find_images, prepare, reason, upright
+from ..envs.registry import TASKS, make_task
+from ..envs.scenes import Scenes, TaskSpec
+from ..envs.task import FrozenScenes, Task, batch_size
+from . import pictures
+from .config import choose_device, split_overrides
+from .cost import costs, threads
+from .folder import CHECKPOINT, REPLAY, WEIGHTS, RunFolder, under
+from .metrics import Metrics, score
+from .replay import Replay, load_replay, replay_of, sample
+
+_SHOWN = 48  # images in one picture, at most
+
+
+@dataclass(frozen=True)
+class Prediction:
+    image: str | None
+    """The file, if it was one."""
+    label: str
+    confidence: float
+    """The product of the answers' probabilities."""
+    boxes: list[list[float]] | None
+    """Left, top, width and height of each symbol in the image's own pixels, if the agent gives them."""
+
+
+class Run:
+    """Get one from `load` or `train`."""
+
+    def __init__(self, path: str | os.PathLike[str], device: str = "auto") -> None:
+        self._folder, self._device = RunFolder(path), choose_device(device)
+        self.path = self._folder.path
+        self._config = self._folder.config()
+        if self._config.preset == "outside":
+            raise UsageError(f"{path} holds the scores of an outside policy, and no model: use `report`")
+        self.agent = self._open(self._config.spec)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def metrics(self) -> Metrics:
+        """The test scores that training recorded."""
+        return self._folder.record().test
+
+    def _open(self, spec: TaskSpec) -> Agent:
+        with torch.random.fork_rng(devices=[]):
+            agent = self._config.build_agent(spec)
+        done = self._folder.finished or not self._folder.has(CHECKPOINT)
+        name = WEIGHTS if done else CHECKPOINT
+        tensors, _ = self._folder.tensors(name)
+        with self._folder.reading(name):
+            agent.load_state_dict(tensors if done else under("agent", tensors))
+        return agent.to(self._device).eval()
+
+    def predict(self, images: Any) -> list[Prediction]:
+        """Reads one image or many: files, folders, PIL images, arrays or tensors."""
+        predictions, spec = [], self._config.spec
+        for names, sizes, replay in self._read(images, batch_size(spec)):
+            confidences = replay.trace.confidences.where(spec.scored(replay.trace.symbols), 1).prod(1).tolist()
+            for row, (name, (width, height)) in enumerate(zip(names, sizes, strict=True)):
+                boxes = pictures.found_boxes(replay, row)
+                if boxes is not None:
+                    scale = torch.tensor([width / spec.width, height / spec.height] * 2, dtype=torch.float64)
+                    boxes = (boxes * scale).round(decimals=1).tolist()
+                predictions.append(Prediction(name, replay.answer(row), confidences[row], boxes))
+        return predictions
+
+    def _read(self, images: Any, batch: int) -> Iterator[tuple[list[str | None], list[tuple[int, int]], Replay]]:
+        if self.agent.given_boxes:
+            raise UsageError(f"{self._config.agent} needs the true boxes, so it cannot read new images: use `evaluate`")
+        spec, sources = self._config.spec, _sources(images)
+        while some := list(islice(sources, batch)):
+            names = [str(source) if isinstance(source, Path) else None for source in some]
+            sizes, pixels = [], []
+            for name, source in zip(names, some, strict=True):
+                try:
+                    image = upright(source)
+                except READ_ERRORS as error:
+                    raise UsageError(f"cannot read {name or 'the image'}: {reason(error)}") from None
+                sizes.append(image.size)
+                pixels.append(prepare(image, spec))
+            stack = torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2).contiguous()
+            yield names, sizes, replay_of(self.agent, Scenes(stack, torch.full((len(some), spec.slots), spec.end)))
+
+    def evaluate(self, task: str | os.PathLike[str] | Task | None = None, settings: Mapping[str, Any] | None = None) -> Metrics:
+        """Scores the test scenes of the run's task, or of another with the same symbols. `settings` are `task.` ones."""
+        chosen = self._task(task, settings)
+        spec = replace(chosen.spec, alphabet=self._config.spec.alphabet)
+        agent = self._open(spec)
+        scenes = FrozenScenes(chosen, "test", self._config.train.test_scenes, spec.alphabet)
+        with threads(self._config.train.threads):
+            board = score(agent, scenes)
+            return board.metrics() | costs(agent, scenes, board, timed=True)
+
+    def _task(self, task: str | os.PathLike[str] | Task | None, settings: Mapping[str, Any] | None) -> Task:
+        config, groups = self._config, split_overrides(settings)
+        if groups["agent"] or groups["train"]:
+            raise UsageError("a trained run takes task. settings only")
+        trained, values = config.spec, groups["task"]
+        if task is None or task == config.task:
+            task, values = config.task_source(), config.task_settings | values
+        if not isinstance(task, Task) and task not in TASKS:  # the user's images are prepared as training's were
+            values = values | {"size": values.get("size") or (trained.width, trained.height), "channels": trained.channels}
+        made = make_task(task, **values)
+        strange = [symbol for symbol in made.spec.alphabet if symbol not in trained.alphabet]
+        if strange:
+            raise UsageError(f"{made.name} has symbols that this run never learned, such as {strange[0]!r}")
+        if (made.spec.channels, made.spec.sequence) != (trained.channels, trained.sequence):
+            raise UsageError(f"{made.name} and {config.task} differ in colour, or in having one symbol or several")
+        if self.agent.given_boxes and not made.spec.boxes:
+            raise UsageError(f"{config.agent} needs the true boxes, and {made.name} has none")
+        return made
+
+    def show(self, images: Any = None, out: str | os.PathLike[str] | None = None) -> Image.Image:
+        """Draws where the agent looks in `images`, or in test scenes. An `out` that ends in `.gif` is animated."""
+        if out:
+            pictures.check_picture_name(Path(out))
+        if images is not None:
+            replay = next(self._read(images, _SHOWN), (None, None, None))[2]
+            if replay is None:
+                raise UsageError("there are no images to show")
+        elif self._folder.has(REPLAY):
+            replay = load_replay(self._folder, self._config.spec)
+        else:
+            replay = replay_of(self.agent, sample(FrozenScenes(self._task(None, None), "val")))
+        count = min(len(replay.scenes.images), 12 if images is None else _SHOWN)
+        sheet = pictures.contact_sheet(replay, count)
+        if out:
+            Path(out).parent.mkdir(parents=True, exist_ok=True)
+            if Path(out).suffix.lower() == ".gif":
+                pictures.save_animation({self._config.agent: replay}, range(count), Path(out))
+            else:
+                sheet.save(out)
+        return sheet
+
+
+def _sources(images: Any) -> Iterator[Any]:
+    """Each single image in `images`. An array of three axes is one image if an end axis can be its channels."""
+    if isinstance(images, str | os.PathLike):
+        path = Path(images)
+        found = find_images(path) if path.is_dir() else [path]
+        if not found:
+            raise UsageError(f"there are no images in {path}")
+        yield from found
+    elif isinstance(images, np.ndarray | torch.Tensor):
+        many = images.ndim == 4 or (images.ndim == 3 and not {images.shape[0], images.shape[2]} & {1, 3, 4})
+        yield from images if many else [images]
+    elif isinstance(images, Image.Image):
+        yield images
+    else:
+        for item in images:
+            yield from _sources(item)
+
+
+def load(run: str | os.PathLike[str], device: str = "auto") -> Run:
+    """Opens a run folder. An unfinished run gives the weights of its last checkpoint."""
+    return Run(run, device)

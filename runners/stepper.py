@@ -1,0 +1,90 @@
+"""One training step: scenes, rollout, loss and optimiser, with no wait for the host."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..agents.base import Agent
+from ..envs.task import SceneStream
+from .config import TrainSettings
+
+_WARM_UP, _DECAY = 0.03, 0.5  # shares of the budget
+_EAGER_STEPS = 3  # before a CUDA graph is captured
+
+
+def make_optimiser(agent: Agent, settings: TrainSettings) -> torch.optim.Optimizer:
+    """Each group holds a `share` of the rate. Weight decay spares biases, norms and slow-learning heads."""
+    shares = {weights: share for module, share in agent.rates().items() for weights in module.parameters()}
+    groups: dict[tuple[float, bool], list[Tensor]] = {}
+    for weights in agent.parameters():
+        groups.setdefault((shares.get(weights, 1.0), weights.ndim > 1 and weights not in shares), []).append(weights)
+    device = agent.progress.device
+    described = [
+        {"params": params, "share": share, "weight_decay": settings.weight_decay * decays, "lr": torch.zeros((), device=device)}
+        for (share, decays), params in groups.items()
+    ]
+    if settings.optimiser == "sgd":
+        optimiser = torch.optim.SGD(described, momentum=0.9, fused=True)
+    else:
+        optimiser = torch.optim.AdamW(described, betas=(0.9, 0.99), fused=True, capturable=device.type == "cuda")
+    everything = list(agent.parameters())
+
+    def clip(*_: object) -> None:
+        torch.nn.utils.clip_grad_norm_(everything, settings.clip, foreach=True)
+
+    if settings.clip:
+        optimiser.register_step_pre_hook(clip)
+    return optimiser
+
+
+class Stepper:
+    """Calling it with the share of the budget spent takes one step, and returns the figures as tensors."""
+
+    def __init__(self, agent: Agent, stream: SceneStream, settings: TrainSettings) -> None:
+        self.agent, self.stream, self.settings = agent, stream, settings
+        self.optimiser = make_optimiser(agent, settings)
+        self.device = agent.progress.device
+        if settings.compile:
+            agent.loss = torch.compile(agent.loss, dynamic=False)  # the module, and so its saved keys, stay as they are
+        self._capturing = settings.capture and self.device.type == "cuda" and stream.resident
+        self._replay: Callable[[], dict[str, Tensor]] | None = None
+        self._steps = 0
+
+    def __call__(self, progress: float) -> dict[str, Tensor]:
+        rate = self.settings.rate * min(1, 0.05 + progress / _WARM_UP, (1 - progress) / _DECAY)
+        self.agent.progress.fill_(progress)
+        for group in self.optimiser.param_groups:
+            group["lr"].fill_(rate * group["share"])
+        if not self.agent.training:
+            self.agent.train()
+        return self._captured() if self._capturing else self._step()
+
+    def _step(self) -> dict[str, Tensor]:
+        scenes = self.stream.next(self.settings.batch_size)
+        mixed = self.settings.precision == "bfloat16"
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=not self._capturing):
+            figures = self.agent.update(scenes, self.optimiser)
+        return {name: value.detach() for name, value in figures.items()}
+
+    def _captured(self) -> dict[str, Tensor]:
+        self._steps += 1
+        if self._steps <= _EAGER_STEPS:  # capture wants its warm-up on a side stream
+            side = torch.cuda.Stream(self.device)
+            side.wait_stream(torch.cuda.current_stream(self.device))
+            with torch.cuda.stream(side):
+                figures = self._step()
+            torch.cuda.current_stream(self.device).wait_stream(side)
+            return figures
+        if self._replay is None:
+            graph = torch.cuda.CUDAGraph()
+            self.optimiser.zero_grad()
+            with torch.cuda.graph(graph):
+                captured = self._step()  # recorded, not run
+
+            def replay() -> dict[str, Tensor]:
+                graph.replay()
+                return captured
+
+            self._replay = replay
+        return self._replay()
