@@ -72,7 +72,9 @@ class Agent(nn.Module):
         return Preset()
 
     @classmethod
-    def configure(cls, spec: TaskSpec, preset: str, values: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    def configure(
+        cls, spec: TaskSpec, preset: str, values: Mapping[str, Any]
+    ) -> tuple[Any, Mapping[str, Any]]:
         """The agent's full settings, and the preset's training settings."""
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
@@ -130,10 +132,6 @@ class Agent(nn.Module):
 
 class ImageAgent(Agent):
     """An agent that gets the whole image."""
-
-    def pixels(self, images: Tensor) -> Tensor:
-        """uint8 images as floats in 0..1, laid out as convolutions like them."""
-        return images.to(torch.float32, memory_format=torch.channels_last).div_(255)
 
     def answer(self, images: Tensor, logits: Tensor, **where: Any) -> Trace:
         """The trace of `logits` `(batch, steps, classes)`. Missing slots are END."""

@@ -38,7 +38,9 @@ def check_agent(agent: type[Agent], settings: Mapping[str, Any] | None = None) -
             _check_gradients(built)
             trace = built.trace(scenes)
             _check_shapes(spec, trace)
-            _require(_same(trace, built.trace(scenes)), "two evaluations differ: sample only if self.training")
+            _require(
+                _same(trace, built.trace(scenes)), "two evaluations differ: sample only if self.training"
+            )
             alone = built.trace(scenes.take(slice(1, 2)))
             counted = spec.scored(alone.symbols)[0]
             _require(
@@ -46,9 +48,13 @@ def check_agent(agent: type[Agent], settings: Mapping[str, Any] | None = None) -
                 "a scene's answer depends on the others in its batch",
             )
             copy = agent.build(spec, chosen)
-            saved = safetensors.torch.save({name: value.contiguous().clone() for name, value in built.state_dict().items()})
+            saved = safetensors.torch.save(
+                {name: value.contiguous().clone() for name, value in built.state_dict().items()}
+            )
             copy.load_state_dict(safetensors.torch.load(saved))
-            _require(_same(trace, copy.trace(scenes)), "a loaded copy differs: keep state in parameters or buffers")
+            _require(
+                _same(trace, copy.trace(scenes)), "a loaded copy differs: keep state in parameters or buffers"
+            )
 
 
 def _require(condition: object, complaint: str) -> None:
@@ -62,9 +68,18 @@ def _check_gradients(agent: Agent) -> None:
     for _ in range(3):
         figures = agent.update(random_scenes(agent.spec, _BATCH), optimiser)
         _require("loss" in figures, "the figures of `loss` and `update` must include 'loss'")
-        _require(all(f.ndim == 0 and f.isfinite() for f in figures.values()), f"a figure is not a finite scalar: {figures}")
-        idle = {name: weights for name, weights in idle.items() if weights.numel() and (weights.grad is None or not weights.grad.any())}
-    _require(not idle, f"no gradient reaches {', '.join(idle)}: is the log-probability taken of a detached sample?")
+        _require(
+            all(f.ndim == 0 and f.isfinite() for f in figures.values()),
+            f"a figure is not a finite scalar: {figures}",
+        )
+        idle = {
+            name: weights
+            for name, weights in idle.items()
+            if weights.numel() and (weights.grad is None or not weights.grad.any())
+        }
+    _require(
+        not idle, f"no gradient reaches {', '.join(idle)}: is the log-probability taken of a detached sample?"
+    )
 
 
 def _check_shapes(spec: TaskSpec, trace: Trace) -> None:
@@ -73,10 +88,19 @@ def _check_shapes(spec: TaskSpec, trace: Trace) -> None:
     for name, shape in shapes.items():
         value = getattr(trace, name)
         _require(value is None or value.shape == shape, f"the trace's {name} should have the shape {shape}")
-    _require(((trace.symbols >= 0) & (trace.symbols < spec.classes)).all(), "a symbol is outside the alphabet")
+    _require(
+        ((trace.symbols >= 0) & (trace.symbols < spec.classes)).all(), "a symbol is outside the alphabet"
+    )
     if trace.windows is not None:
-        _require(trace.used is not None and len(trace.glimpses) == trace.windows.shape[1], "windows need `used` and one glimpse each")
+        _require(
+            trace.used is not None and len(trace.glimpses) == trace.windows.shape[1],
+            "windows need `used` and one glimpse each",
+        )
 
 
 def _same(a: Trace, b: Trace) -> bool:
-    return all(torch.equal(value, getattr(b, name)) for name, value in vars(a).items() if isinstance(value, torch.Tensor))
+    return all(
+        torch.equal(value, getattr(b, name))
+        for name, value in vars(a).items()
+        if isinstance(value, torch.Tensor)
+    )

@@ -10,15 +10,17 @@ from torch.nn import functional as F
 
 from ..attention.geometry import cell_offsets
 from ..envs.scenes import Scenes, TaskSpec
-from ..envs.settings import Pixels, Widths
+from ..envs.settings import Kernels, Layers, Pixels, Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
-from .networks import convolutions, flat, shrunk, strides_for
+from .networks import Tone, convolutions, flat, shrunk, strides_for, tone_for, toned
 
 
 class DenseHeads(nn.Module):
     """The papers' top: the flattened map through fully connected layers."""
 
-    def __init__(self, inputs: int, units: tuple[int, ...], dropout: float, positions: int, symbols: int) -> None:
+    def __init__(
+        self, inputs: int, units: tuple[int, ...], dropout: float, positions: int, symbols: int
+    ) -> None:
         super().__init__()
         self.layers = nn.Sequential()
         for before, after in zip((inputs, *units), units, strict=False):
@@ -37,7 +39,9 @@ class PooledHeads(nn.Module):
 
     def __init__(self, channels: int, columns: int, positions: int, symbols: int) -> None:
         super().__init__()
-        self.symbols = nn.Sequential(nn.Linear(channels, 128), nn.LayerNorm(128), nn.ReLU(), nn.Linear(128, symbols))
+        self.symbols = nn.Sequential(
+            nn.Linear(channels, 128), nn.LayerNorm(128), nn.ReLU(), nn.Linear(128, symbols)
+        )
         self.length = nn.Linear(channels * columns, positions) if positions > 1 else None
         if self.length:  # the weights start as bumps that share the width out evenly
             counts = torch.arange(1, positions + 1.0)
@@ -60,11 +64,12 @@ class Cnn(ImageAgent):
         """Every image is resized to this. Set it below the task's to try a shrunken image."""
         positions: PositiveInt = 1
         """The longest label that it can give."""
-        widths: Widths = (16, 32, 64, 64, 96)
+        widths: Layers = (16, 32, 64, 64, 96)
         """Channels of the convolutions."""
         strides: Widths = ()
         pools: Widths = ()
-        kernels: Widths = ()
+        kernels: Kernels = ()
+        tone: Tone = "plain"
         dense: Widths = ()
         """Units of the fully connected layers. With none, the heads pool the map."""
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -78,18 +83,30 @@ class Cnn(ImageAgent):
                 stride = 2 if min(spec.width, spec.height) > 48 else 1
                 pools = (2,) * min(3, len(strides_for(spec)) + 1 - stride)
                 layers = {"widths": (24, 48, 64, 96), "strides": (stride,), "pools": pools, "kernels": (5,)}
-            return Preset(shape | layers, {"batch_size": 16 if spec.sequence else 32, "weight_decay": 0.05})
+            return Preset(
+                shape | layers | {"tone": tone_for(spec)},
+                {"batch_size": 16 if spec.sequence else 32, "weight_decay": 0.05},
+            )
         if spec.sequence:  # after Goodfellow et al.
-            layers = {"widths": (48, 64, 128, 160, *[192] * 4), "kernels": [5] * 8, "pools": (2, 1) * 4, "dense": (3072,) * 2}
+            layers = {
+                "widths": (48, 64, 128, 160, *[192] * 4),
+                "kernels": [5] * 8,
+                "pools": (2, 1) * 4,
+                "dense": (3072,) * 2,
+            }
         else:  # Edel and Lausch, section 4.3
             layers = {"widths": (128,) * 8, "pools": (1, 2, 1, 2), "dense": (3096,) * 2}
         return Preset(shape | layers | {"dropout": 0.5}, {"rate": 1e-4, "batch_size": 64})
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
-        self.convolutions = convolutions(spec.channels, settings.widths, settings.strides, settings.pools, settings.kernels)
+        self.convolutions = convolutions(
+            spec.channels, settings.widths, settings.strides, settings.pools, settings.kernels
+        )
         layers = len(settings.widths)
-        columns, rows = (shrunk(side, settings.strides[:layers] + settings.pools[:layers]) for side in settings.size)
+        columns, rows = (
+            shrunk(side, settings.strides[:layers] + settings.pools[:layers]) for side in settings.size
+        )
         channels, outputs = settings.widths[-1], (settings.positions, len(spec.alphabet))
         if settings.dense:
             self.heads = DenseHeads(channels * rows * columns, settings.dense, settings.dropout, *outputs)
@@ -98,10 +115,10 @@ class Cnn(ImageAgent):
 
     def read(self, images: Tensor, length: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """Logits of the symbols `(batch, positions, symbols)`, and of the lengths from 1."""
-        pixels = self.pixels(images)
+        pixels = images / 255
         if self.settings.size != (self.spec.width, self.spec.height):
             pixels = F.interpolate(pixels, self.settings.size[::-1], mode="bilinear", antialias=True)
-        return self.heads(self.convolutions(pixels), length)
+        return self.heads(self.convolutions(toned(pixels, self.settings.tone)), length)
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
         labels = scenes.labels[:, : self.settings.positions]
@@ -119,7 +136,9 @@ class Cnn(ImageAgent):
             past = torch.arange(logits.shape[1], device=logits.device) > lengths.argmax(1, keepdim=True)
             logits = torch.cat([logits, torch.where(past, 1e4, -1e4)[..., None]], -1)
         values = self.settings.size[0] * self.settings.size[1] * self.spec.channels
-        trace = self.answer(images, logits, values_read=torch.full((len(images),), values, device=images.device))
+        trace = self.answer(
+            images, logits, values_read=torch.full((len(images),), values, device=images.device)
+        )
         if lengths is not None:
             trace.confidences[:, 0] *= lengths.float().softmax(1).amax(1)
         return trace

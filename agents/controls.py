@@ -57,5 +57,7 @@ class OracleRam(_Control):
         return boxes
 
     def centre(self, last: Tensor, turn: int, hint: Tensor) -> Tensor:
-        x, y, width, _ = to_windows(hint[:, turn // self.settings.glimpses], self.spec.width, self.spec.height).T
+        x, y, width, _ = to_windows(
+            hint[:, turn // self.settings.glimpses], self.spec.width, self.spec.height
+        ).T
         return torch.stack([torch.where(width > 0, x, 1.0), y * (width > 0)], 1)

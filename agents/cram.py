@@ -38,8 +38,11 @@ class Cram(GlimpseAgent):
         if paper:
             values = paper_values(spec) | {"glimpses": 3 if spec.sequence else 4, "reward": "final"}
             return Preset(values, {"rate": 1e-4, "batch_size": 128})
-        waits = 0.5 if spec.sequence or small_objects(spec) else 0.1
-        values = small_values(spec) | {"cell": cell_for(spec), "size_after": waits, "hidden": 64, "upper": 32}
+        delicate = spec.sequence or small_objects(spec)  # where a wrong size loses the symbol altogether
+        values = small_values(spec) | {"cell": cell_for(spec), "hidden": 64, "upper": 32}
+        values |= (
+            {"size_spread": 0.15, "size_after": 0.5} if delicate else {"size_spread": 0.25, "size_after": 0.1}
+        )
         return Preset(values, small_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
@@ -53,18 +56,27 @@ class Cram(GlimpseAgent):
         # The emission network, equation 6: a head for the centre, and one for the size.
         self.centre_head = Locator(spec, settings, upper, settings.cell or spec.width / settings.patch)
         self.size_head = Gaussian(upper, settings.size_spread, bound=1.2)
-        self.classifier = Classifier(2 * hidden, features, spec.classes, settings.classifier, settings.shortcuts)  # equation 7
+        self.classifier = Classifier(
+            2 * hidden, features, spec.classes, settings.classifier, settings.shortcuts
+        )  # equation 7
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:
             glimpse = self.glance_network(seen.glimpse)
             what = torch.zeros_like(glimpse)
-            state = State((None, None), (None, None), self.centre_head.cells(*seen), self.centre_head.last(seen, True))
+            state = State(
+                (None, None), (None, None), self.centre_head.cells(*seen), self.centre_head.last(seen, True)
+            )
         else:
             glimpse, what = self.glimpse_network(seen)
             state = state._replace(last=seen.centre)
-        location, capacity = self.location_network(glimpse, state.location), self.capacity_network(glimpse, state.capacity)
-        return torch.cat([location[0][0], capacity[0][0], what], 1), state._replace(location=location, capacity=capacity)
+        location, capacity = (
+            self.location_network(glimpse, state.location),
+            self.capacity_network(glimpse, state.capacity),
+        )
+        return torch.cat([location[0][0], capacity[0][0], what], 1), state._replace(
+            location=location, capacity=capacity
+        )
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         (_, location), (_, capacity) = state.location, state.capacity

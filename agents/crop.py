@@ -64,7 +64,9 @@ class Crop(ImageAgent):
         counts = (boxes[..., 2] > 0).sum(1)
         some = boxes[:, : int(counts.max())]
         logits = torch.cat([self.read(images, some).float(), torch.where(some[..., 2:3] > 0, -1e4, 1e4)], -1)
-        return self.answer(images, logits, boxes=boxes, values_read=counts * self.settings.patch**2 * self.spec.channels)
+        return self.answer(
+            images, logits, boxes=boxes, values_read=counts * self.settings.patch**2 * self.spec.channels
+        )
 
     def sensor_flops(self, trace: Trace) -> float:
         return sensor_flops(self.spec, trace)

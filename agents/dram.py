@@ -38,7 +38,9 @@ class GlimpseNetwork(nn.Module):
     def __init__(self, channels: int, settings: GlanceSettings, sized: bool) -> None:
         super().__init__()
         inputs = channels * settings.scales
-        self.what = Reader(inputs, settings.patch, settings.reader, settings.features, settings.tone, settings.norm)
+        self.what = Reader(
+            inputs, settings.patch, settings.reader, settings.features, settings.tone, settings.norm
+        )
         self.where = nn.Linear(4 if sized else 2, settings.features)
         nn.init.ones_(self.where.bias)  # so that the product starts as the patch's features
 
@@ -68,16 +70,24 @@ class Dram(GlimpseAgent):
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.hidden + settings.features)
         self.context_network = Context(spec.channels, settings.context, settings.upper, settings.tone)
         self.glimpse_network = GlimpseNetwork(spec.channels, settings, sized=False)
-        self.recurrent_network = TwoLayers(settings.features, settings.hidden, settings.upper, settings.shortcuts)
-        self.emission_network = Locator(spec, settings, settings.upper, settings.cell or spec.width / settings.patch)
-        self.classifier = Classifier(settings.hidden, settings.features, spec.classes, settings.classifier, settings.shortcuts)
+        self.recurrent_network = TwoLayers(
+            settings.features, settings.hidden, settings.upper, settings.shortcuts
+        )
+        self.emission_network = Locator(
+            spec, settings, settings.upper, settings.cell or spec.width / settings.patch
+        )
+        self.classifier = Classifier(
+            settings.hidden, settings.features, spec.classes, settings.classifier, settings.shortcuts
+        )
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:  # the coarse view starts the upper layer only, so the classifier cannot lean on it
             context = self.context_network(seen.glimpse)
             cells = self.emission_network.cells(*seen)
             nothing = context.new_zeros((len(context), self.baseline.in_features))
-            return nothing, State((None, (context.tanh(), context)), cells, self.emission_network.last(seen, True))
+            return nothing, State(
+                (None, (context.tanh(), context)), cells, self.emission_network.last(seen, True)
+            )
         glimpse, what = self.glimpse_network(seen)
         lower, upper = self.recurrent_network(glimpse, state.recurrent)
         return torch.cat([lower[0], what], 1), State((lower, upper), state.cells, seen.centre)

@@ -46,9 +46,20 @@ class Draw(ImageAgent):
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         whole = (spec.width, spec.height)
         if paper:
-            values = {"glimpses": 3 if spec.sequence else 8, "patch": 12, "hidden": 256, "reader": (), "head": "linear"}
+            values = {
+                "glimpses": 3 if spec.sequence else 8,
+                "patch": 12,
+                "hidden": 256,
+                "reader": (),
+                "head": "linear",
+            }
             return Preset(values | {"reach": whole, "window": whole}, {"rate": 1e-3, "batch_size": 128})
-        values = {"window": window_for(spec), "reach": whole, "tone": tone_for(spec), "salience": 25.0 * small_objects(spec)}
+        values = {
+            "window": window_for(spec),
+            "reach": whole,
+            "tone": tone_for(spec),
+            "salience": 25.0 * small_objects(spec),
+        }
         if spec.sequence:
             values |= {"glimpses": 2, "pitch": spec.pitch, "reach": (2.2 * spec.pitch, spec.height)}
         return Preset(values, {"weight_decay": 0.05})
@@ -57,13 +68,19 @@ class Draw(ImageAgent):
         super().__init__(spec, settings)
         ours = settings.head == "pointer"
         # Wide and close reads look unlike each other, so no statistics are shared across the batch.
-        self.reader = Reader(spec.channels, settings.patch, settings.reader, settings.hidden, settings.tone, "group")
+        self.reader = Reader(
+            spec.channels, settings.patch, settings.reader, settings.hidden, settings.tone, "group"
+        )
         self.lstm = nn.LSTMCell(settings.hidden, settings.hidden)
         self.grid = nn.Linear(settings.hidden, 5)  # centre x and y, log stride, log width, log gain
         nn.init.zeros_(self.grid.weight)
         nn.init.zeros_(self.grid.bias)
         cell = settings.reach[0] / settings.patch
-        self.pointer = Pointer(spec, settings.hidden, (8, 8), settings.pitch, settings.salience, cell) if ours and settings.glimpses > 1 else None
+        self.pointer = (
+            Pointer(spec, settings.hidden, (8, 8), settings.pitch, settings.salience, cell)
+            if ours and settings.glimpses > 1
+            else None
+        )
         self.classifier = Classifier(settings.hidden, settings.hidden, spec.classes, direct=ours)
         narrowing = torch.linspace(1, 0, settings.glimpses).flip(0)[:, None]
         sizes = torch.tensor(settings.reach) ** (1 - narrowing) * torch.tensor(settings.window) ** narrowing
@@ -86,8 +103,15 @@ class Draw(ImageAgent):
                 centre = shift
             elif look and self.pointer and patch is not None and size is not None:
                 cells = self.pointer.cells(patch.detach(), centre, size)
-                weights = self.pointer.logits(cells, hidden, centre, advance=False).flatten(1).softmax(1).view(len(images), settings.patch, -1)
-                centre = torch.stack([(weights.sum(1) * cells.x).sum(1), (weights.sum(2) * cells.y).sum(1)], 1)
+                weights = (
+                    self.pointer.logits(cells, hidden, centre, advance=False)
+                    .flatten(1)
+                    .softmax(1)
+                    .view(len(images), settings.patch, -1)
+                )
+                centre = torch.stack(
+                    [(weights.sum(1) * cells.x).sum(1), (weights.sum(2) * cells.y).sum(1)], 1
+                )
             else:
                 centre = centre.detach() + pitch + shift * self.sizes[-1]
             size = self.sizes[look] * stride.clamp(-3, 1).exp()
@@ -104,7 +128,12 @@ class Draw(ImageAgent):
         figures = reading_loss(logits[:, :, -1], scenes.labels, scored)
         if self.pointer and self.settings.glimpses > 2:  # ours: the reads on the way are graded too
             between = logits[:, :, 1:-1]
-            figures["loss"] = figures["loss"] + reading_loss(between, scenes.labels[..., None], scored[..., None].expand(between.shape[:3]))["loss"]
+            figures["loss"] = (
+                figures["loss"]
+                + reading_loss(
+                    between, scenes.labels[..., None], scored[..., None].expand(between.shape[:3])
+                )["loss"]
+            )
         return figures
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
@@ -123,6 +152,11 @@ class Draw(ImageAgent):
         trace.used = glimpses * spec.scored(trace.symbols).sum(1)
         trace.values_read = trace.used * patches[0][0].numel()
         trace.certainties, guess = every.softmax(-1).max(-1)
-        ahead = torch.arange(spec.slots, device=guess.device) - torch.arange(len(logits), device=guess.device)[:, None] // glimpses
-        trace.guesses = torch.where(ahead == 0, guess[..., None], trace.symbols[:, None].masked_fill(ahead > 0, spec.end))
+        ahead = (
+            torch.arange(spec.slots, device=guess.device)
+            - torch.arange(len(logits), device=guess.device)[:, None] // glimpses
+        )
+        trace.guesses = torch.where(
+            ahead == 0, guess[..., None], trace.symbols[:, None].masked_fill(ahead > 0, spec.end)
+        )
         return trace

@@ -94,7 +94,9 @@ class GlimpseAgent(Agent):
         logits = self.classifier(features[:, 1:]).float().unflatten(1, by_slot)
         baselines = self.baseline(features[:, :-1].detach())[..., 0].float().unflatten(1, by_slot)
         log_probs = torch.stack([move.log_prob for move in moves], 1).unflatten(1, by_slot)
-        figures = objective(logits, log_probs, baselines, scenes.labels, scored, settings.reward, settings.discount)
+        figures = objective(
+            logits, log_probs, baselines, scenes.labels, scored, settings.reward, settings.discount
+        )
         policy = figures["policy"]
         if entropies := [move.entropy for move in moves if move.entropy is not None]:
             figures["entropy"] = masked_mean(torch.stack(entropies, 1).unflatten(1, by_slot).mean(2), scored)
@@ -140,7 +142,9 @@ class TraceLog:
         """Call it once after each glimpse. Without a `guess`, the agent has no opinion beyond its answers."""
         episode, seen = self.episode, self.episode.observation
         slots = episode.spec.slots
-        pending = F.one_hot(episode.said.clamp(max=slots), slots + 1)[:, :slots].bool() & ~episode.done[:, None]
+        pending = (
+            F.one_hot(episode.said.clamp(max=slots), slots + 1)[:, :slots].bool() & ~episode.done[:, None]
+        )
         self.values_read += seen.glimpse[0].numel() * ~episode.done
         self.last_windows = torch.where(pending[..., None], seen.window[:, None], self.last_windows)
         episode.answer(answer)

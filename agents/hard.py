@@ -13,7 +13,7 @@ from ..envs.scenes import TaskSpec
 from ..envs.settings import Extent, Widths
 from .glimpse import GlimpseAgent
 from .heads import Cells, Gaussian, Move, Pointer
-from .networks import Norm, Tone
+from .networks import Norm, Tone, small_objects, tone_for
 
 Patch = Annotated[int, Field(ge=5, le=128)]
 
@@ -56,19 +56,12 @@ class GlanceSettings(HardSettings):
     """Pixels per cell of the opening glance at the whole image. Without it, the glance is one patch."""
 
 
-def small_objects(spec: TaskSpec) -> bool:
-    """Whether a random window would hardly ever hold the symbol."""
-    return not spec.sequence and max(spec.symbol) < min(spec.width, spec.height) / 5
-
-
-def tone_for(spec: TaskSpec) -> Tone:
-    return "plain" if spec.channels == 1 and not spec.sequence else "local" if small_objects(spec) else "standard"
-
-
 def window_for(spec: TaskSpec) -> tuple[float, float]:
     """A window that holds one symbol, with room for a miss. An object that fills the image is read in parts."""
     width, height = spec.symbol
-    if max(spec.symbol) <= 16 and small_objects(spec):  # so few pixels are better spent on the middle than on the rim
+    if max(spec.symbol) <= 16 and small_objects(
+        spec
+    ):  # so few pixels are better spent on the middle than on the rim
         return 0.8 * width, 0.8 * height
     if spec.sequence:
         return min(1.3 * width, spec.width), min(1.3 * height, spec.height)
@@ -80,7 +73,7 @@ def small_values(spec: TaskSpec) -> dict[str, Any]:
     values = {
         "glimpses": 1 if spec.sequence else 2,
         "window": window_for(spec),
-        "patch": 24 if not spec.sequence and min(window_for(spec)) > 40 else 16,
+        "patch": 24 if min(window_for(spec)) > 60 else 20 if max(window_for(spec)) > 50 else 16,
         "tone": tone_for(spec),
         "pitch": spec.pitch,
     }
@@ -110,7 +103,10 @@ def sensor_for(spec: TaskSpec, settings: HardSettings, **opening: Any) -> Sensor
 
 def glance_sensor(spec: TaskSpec, settings: GlanceSettings) -> Sensor:
     """A sensor that opens on the whole image."""
-    cells = [max(1, round(side / settings.cell)) if settings.cell else settings.patch for side in (spec.width, spec.height)]
+    cells = [
+        max(1, round(side / settings.cell)) if settings.cell else settings.patch
+        for side in (spec.width, spec.height)
+    ]
     return sensor_for(spec, settings, glance=tuple(cells))
 
 
@@ -124,7 +120,9 @@ class Locator(nn.Module):
         super().__init__()
         self.gaussian = Gaussian(state, settings.spread, 1.0) if settings.head == "gaussian" else None
         keys = settings.keys if settings.head == "pointer" else ()
-        self.pointer = None if self.gaussian else Pointer(spec, state, keys, settings.pitch, settings.salience, cell)
+        self.pointer = (
+            None if self.gaussian else Pointer(spec, state, keys, settings.pitch, settings.salience, cell)
+        )
         size = torch.tensor(settings.window) / torch.tensor([spec.width, spec.height])
         self.register_buffer("size", size.clamp(max=1), persistent=False)
         self.register_buffer("start", torch.tensor([-1.0 if spec.sequence else 0.0, 0.0]), persistent=False)

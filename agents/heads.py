@@ -57,7 +57,7 @@ class Pointer(nn.Module):
         super().__init__()
         self.spec, self.pitch, self.salience = spec, spec.pitch if pitch is None else pitch, salience
         self.sway = max(0.1, (1 - spec.symbol[1] / spec.height) / 3)
-        self.box = 2 * round(min(spec.symbol) / cell / 2) + 1
+        self.box = 2 * max(0, round(min(spec.symbol) / cell / 2 - 0.2)) + 1  # odd, in cells
         self.keys = nn.Sequential()
         for inputs, width in zip((spec.channels, *widths), widths, strict=False):
             kernel = 3 if len(self.keys) else 5

@@ -70,7 +70,9 @@ def convolutions(
     blocks = []
     for layer, width in enumerate(widths):
         kernel = at(kernels, layer, 3)
-        block = nn.Sequential(nn.Conv2d(channels, width, kernel, at(strides, layer, 1), kernel // 2, bias=norm == "none"))
+        block = nn.Sequential(
+            nn.Conv2d(channels, width, kernel, at(strides, layer, 1), kernel // 2, bias=norm == "none")
+        )
         if at(pools, layer, 1) > 1:
             block.append(nn.MaxPool2d(2, ceil_mode=True))
         if norm != "none":
@@ -93,6 +95,21 @@ def shrunk(side: int, factors: Sequence[int]) -> int:
 def flat(features: Tensor) -> Tensor:
     """A feature map as a vector, in the order in which channels-last memory already holds it."""
     return features.permute(0, 2, 3, 1).flatten(1)
+
+
+def small_objects(spec: TaskSpec) -> bool:
+    """Whether a random window would hardly ever hold the symbol."""
+    return not spec.sequence and max(spec.symbol) < min(spec.width, spec.height) / 5
+
+
+def tone_for(spec: TaskSpec) -> Tone:
+    return (
+        "plain"
+        if spec.channels == 1 and not spec.sequence
+        else "local"
+        if small_objects(spec)
+        else "standard"
+    )
 
 
 def toned(patch: Tensor, tone: Tone) -> Tensor:
@@ -127,7 +144,13 @@ class Reader(nn.Module):
     """A patch to a feature vector: convolutions, if any, then one layer."""
 
     def __init__(
-        self, channels: int, patch: int, widths: Sequence[int], features: int, tone: Tone, norm: Norm = "batch"
+        self,
+        channels: int,
+        patch: int,
+        widths: Sequence[int],
+        features: int,
+        tone: Tone,
+        norm: Norm = "batch",
     ) -> None:
         super().__init__()
         self.tone: Tone = tone
@@ -155,7 +178,9 @@ class Classifier(nn.Module):
     """Logits from recurrent features, plus a short path from the newest glimpse's own features, which
     lets the reader learn long before the recurrence does. The input is the two joined, glimpse last."""
 
-    def __init__(self, recurrent: int, glimpse: int, classes: int, hidden: int = 0, direct: bool = True) -> None:
+    def __init__(
+        self, recurrent: int, glimpse: int, classes: int, hidden: int = 0, direct: bool = True
+    ) -> None:
         super().__init__()
         self.sizes = [recurrent, glimpse]
         self.deep = nn.Sequential(nn.LayerNorm(recurrent) if direct else nn.Identity())

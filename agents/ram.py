@@ -7,7 +7,7 @@ from ..envs.episode import Episode, Observation
 from ..envs.scenes import TaskSpec
 from .base import Preset
 from .glimpse import GlimpseAgent
-from .hard import HardSettings, Locator, sensor_for, small_objects, small_training, small_values
+from .hard import HardSettings, Locator, sensor_for, small_training, small_values
 from .heads import Move
 from .networks import Classifier, Reader
 
@@ -20,16 +20,23 @@ class GlimpseNetwork(nn.Module):
         # Convolutions read the finest scale only; without them, one layer reads all scales as in the paper.
         self.fovea = channels if settings.reader else channels * settings.scales
         periphery = channels * settings.scales - self.fovea
-        self.what = Reader(self.fovea, settings.patch, settings.reader, settings.features, settings.tone, settings.norm)
+        self.what = Reader(
+            self.fovea, settings.patch, settings.reader, settings.features, settings.tone, settings.norm
+        )
         self.around = Reader(periphery, settings.patch, (), 32, settings.tone) if periphery else None
         self.where = nn.Linear(2, 32 if settings.reader else settings.features)
-        self.join = nn.Linear(settings.features + self.where.out_features + 32 * bool(periphery), settings.hidden)
+        self.join = nn.Linear(
+            settings.features + self.where.out_features + 32 * bool(periphery), settings.hidden
+        )
 
     def forward(self, seen: Observation, opening: bool) -> tuple[Tensor, Tensor]:
         # The opening fovea was aimed at nothing. Leaving it unread keeps it out of the reader's statistics.
         blind = opening and self.around is not None
         fovea = seen.glimpse[:, : self.fovea]
-        parts = [fovea.new_zeros((len(fovea), self.what.linear.out_features)) if blind else self.what(fovea), self.where(seen.centre).relu()]
+        parts = [
+            fovea.new_zeros((len(fovea), self.what.linear.out_features)) if blind else self.what(fovea),
+            self.where(seen.centre).relu(),
+        ]
         if self.around:
             parts.append(self.around(seen.glimpse[:, self.fovea :]))
         return self.join(torch.cat(parts, 1)).relu(), parts[0]
@@ -44,14 +51,27 @@ class Ram(GlimpseAgent):
         if paper:
             side = max(spec.width, spec.height)
             patch, scales = (8, 1) if side <= 32 else (12, 3) if side <= 64 else (12, 4)
-            retina = {"patch": patch, "scales": scales, "window": patch, "glimpses": 3 if spec.sequence else 5}
-            networks = {"reader": (), "hidden": 256, "shortcuts": False, "head": "gaussian", "reward": "final"}
+            retina = {
+                "patch": patch,
+                "scales": scales,
+                "window": patch,
+                "glimpses": 3 if spec.sequence else 5,
+            }
+            networks = {
+                "reader": (),
+                "hidden": 256,
+                "shortcuts": False,
+                "head": "gaussian",
+                "reward": "final",
+            }
             return Preset(retina | networks, {"optimiser": "sgd", "rate": 0.01, "batch_size": 20})
         values = small_values(spec) | {"scales": 2, "reach": (spec.width, spec.height)}
         if spec.sequence:
             values["reach"] = (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))
-        if small_objects(spec):
-            values["patch"] = 20
+        if (
+            values["patch"] < 16
+        ):  # the widest scale must still resolve the object, and its coarse cells miss by more
+            values |= {"patch": 16, "window": [0.93 * side for side in spec.symbol], "reader": (24, 48, 96)}
         return Preset(values, small_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
@@ -64,7 +84,9 @@ class Ram(GlimpseAgent):
         self.widest = [zoom ** (settings.scales - 1) for zoom in sensor.zoom]
         cell = settings.window[0] * self.widest[0] / settings.patch
         self.location_network = Locator(spec, settings, settings.hidden, cell)
-        self.classifier = Classifier(settings.hidden, settings.features, spec.classes, direct=settings.shortcuts)
+        self.classifier = Classifier(
+            settings.hidden, settings.features, spec.classes, direct=settings.shortcuts
+        )
 
     def open(self, images: Tensor) -> Episode:
         anywhere = self.training and self.settings.head == "gaussian" and not self.spec.sequence
@@ -80,7 +102,9 @@ class Ram(GlimpseAgent):
         # The pointer chooses among the cells of the widest scale just seen.
         widest = torch.stack([seen.size[:, 0] * self.widest[0], seen.size[:, 1] * self.widest[1]], 1)
         cells = self.location_network.cells(seen.glimpse[:, -self.spec.channels :], seen.centre, widest)
-        return self.location_network(cells, state.detach() if self.settings.shortcuts else state, seen.centre, advance)
+        return self.location_network(
+            cells, state.detach() if self.settings.shortcuts else state, seen.centre, advance
+        )
 
     def rates(self) -> dict[nn.Module, float]:
         return super().rates() | self.location_network.rates()

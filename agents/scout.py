@@ -42,7 +42,9 @@ class Scout(GlimpseAgent):
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.features)
         channels = spec.channels * settings.scales
         self.map = Locator(spec, settings, settings.features, settings.cell or spec.width / settings.patch)
-        self.reader = Reader(channels, settings.patch, settings.reader, settings.features, settings.tone, settings.norm)
+        self.reader = Reader(
+            channels, settings.patch, settings.reader, settings.features, settings.tone, settings.norm
+        )
         self.register_buffer("threshold", torch.tensor(_NEVER))
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:

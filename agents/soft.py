@@ -13,9 +13,9 @@ from torch.nn import functional as F
 from ..attention import AdditiveAttention, SpatialTransformer, to_boxes, to_windows
 from ..attention.geometry import cell_offsets
 from ..envs.scenes import Scenes, TaskSpec
-from ..envs.settings import Extent, Widths
+from ..envs.settings import Extent, Kernels, Layers, Widths
 from .base import ImageAgent, Preset, Trace, masked_mean, reading_loss
-from .networks import convolutions, strides_for
+from .networks import Tone, convolutions, strides_for, tone_for, toned
 
 _CELLS = 6  # along each side of the spatial transformer's output
 
@@ -31,10 +31,11 @@ class Reading(NamedTuple):
 
 class Soft(ImageAgent):
     class Settings(ImageAgent.Settings):
-        widths: Widths = (16, 32, 48, 48, 48)
+        widths: Layers = (16, 32, 48, 48, 48)
         """Channels of the feature extractor's convolutions."""
         strides: Widths = (2, 2, 2)
-        kernels: Widths = ()
+        kernels: Kernels = ()
+        tone: Tone = "plain"
         branch: PositiveInt = 2
         """The convolution whose output the spatial transformer reads."""
         transformer: Literal["symbol", "image", "off"] = "symbol"
@@ -59,7 +60,9 @@ class Soft(ImageAgent):
         @model_validator(mode="after")
         def _branch_exists(self) -> Self:
             if self.branch > len(self.widths):
-                raise ValueError(f"agent.branch is {self.branch}, but there are {len(self.widths)} convolutions")
+                raise ValueError(
+                    f"agent.branch is {self.branch}, but there are {len(self.widths)} convolutions"
+                )
             return self
 
     scale: Tensor
@@ -68,23 +71,37 @@ class Soft(ImageAgent):
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         shared = {"symbol": spec.symbol, "boxes": spec.boxes}
         if paper:  # listing B.1
-            layers = {"widths": (64, 96, *[128] * 6), "strides": (1, 1, 2, 1, 1, 2), "kernels": [5] * 7, "branch": 4}
+            layers = {
+                "widths": (64, 96, *[128] * 6),
+                "strides": (1, 1, 2, 1, 1, 2),
+                "kernels": [5] * 7,
+                "branch": 4,
+            }
             heads = {"hidden": 512, "keys": 128, "features": 1024, "transformer": "image", "box_loss": "mse"}
             return Preset(shared | layers | heads, {"rate": 1e-4, "batch_size": 64})
-        return Preset(shared | {"strides": strides_for(spec), "pitch": spec.pitch}, {"batch_size": 16, "weight_decay": 0.05})
+        return Preset(
+            shared | {"strides": strides_for(spec), "pitch": spec.pitch, "tone": tone_for(spec)},
+            {"batch_size": 16, "weight_decay": 0.05},
+        )
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
         channels, self.stride = settings.widths[-1], math.prod(settings.strides[: len(settings.widths)])
-        self.register_buffer("scale", torch.tensor(settings.symbol) / torch.tensor([spec.width, spec.height]), persistent=False)
-        self.feature_extractor = convolutions(spec.channels, settings.widths, settings.strides, kernels=settings.kernels, leak=0.1)
+        self.register_buffer(
+            "scale", torch.tensor(settings.symbol) / torch.tensor([spec.width, spec.height]), persistent=False
+        )
+        self.feature_extractor = convolutions(
+            spec.channels, settings.widths, settings.strides, kernels=settings.kernels, leak=0.1
+        )
 
         # The localisation network, section 4.3.
         self.keys = nn.Linear(channels, settings.keys)
         self.attention = AdditiveAttention(settings.hidden, settings.keys)
         self.start = nn.Parameter(0.1 * torch.randn(2, 1, settings.hidden if spec.sequence else 0))
         self.lstm = nn.LSTMCell(channels, settings.hidden) if spec.sequence else None
-        self.position = nn.Linear(2, settings.keys, bias=False) if spec.sequence and not settings.pitch else None
+        self.position = (
+            nn.Linear(2, settings.keys, bias=False) if spec.sequence and not settings.pitch else None
+        )
         self.location = None
         if spec.sequence and settings.pitch:  # location-aware attention (Chorowski et al. 2015)
             self.reach = math.ceil(2 * settings.pitch / self.stride)
@@ -96,7 +113,9 @@ class Soft(ImageAgent):
             branch = settings.widths[settings.branch - 1]
             cue = channels if settings.transformer == "symbol" else branch * _CELLS**2
             self.transformer, inputs = SpatialTransformer(cue, _CELLS), channels + branch * _CELLS**2
-        self.describe = nn.Sequential(nn.Linear(inputs, settings.features), nn.LayerNorm(settings.features), nn.ReLU())
+        self.describe = nn.Sequential(
+            nn.Linear(inputs, settings.features), nn.LayerNorm(settings.features), nn.ReLU()
+        )
         self.classifier = nn.Linear(settings.features, spec.classes)
         self.box_head = nn.Linear(settings.features, 4) if settings.boxes else None
 
@@ -106,7 +125,7 @@ class Soft(ImageAgent):
 
     def read(self, images: Tensor, stop: bool = False) -> Reading:
         """Every slot's reading or, with `stop`, the readings until each image has given END."""
-        early = self.feature_extractor[: self.settings.branch](self.pixels(images).sub_(0.5))
+        early = self.feature_extractor[: self.settings.branch](toned(images / 255, self.settings.tone))
         features = self.feature_extractor[self.settings.branch :](early).permute(0, 2, 3, 1)
         steps, ended = [], False
         contexts, log_maps = [], []
@@ -119,7 +138,9 @@ class Soft(ImageAgent):
                 if ended.all():
                     break
         if stop:
-            return Reading(*(None if parts[0] is None else torch.cat(parts, 1) for parts in zip(*steps, strict=True)))  # type: ignore
+            return Reading(
+                *(None if parts[0] is None else torch.cat(parts, 1) for parts in zip(*steps, strict=True))
+            )  # type: ignore
         return self.heads(early, torch.stack(contexts, 1), torch.stack(log_maps, 1))
 
     def attend(self, features: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -133,7 +154,9 @@ class Soft(ImageAgent):
         last = None
         for slot in range(self.spec.slots):
             shift, prior = self.after(last, keys) if self.location else (0.0, 0.0)
-            log_map = self.attention(keys + shift, state[0] if state else keys.new_zeros((batch, self.settings.hidden)), prior)
+            log_map = self.attention(
+                keys + shift, state[0] if state else keys.new_zeros((batch, self.settings.hidden)), prior
+            )
             weights = log_map.clamp(min=-40).exp()
             context = (weights.flatten(1)[:, None] @ features.flatten(1, 2))[:, 0]
             yield context, log_map
@@ -150,7 +173,9 @@ class Soft(ImageAgent):
         else:
             line = F.pad(last, (reach, reach))
         behind = line.unfold(1, 2 * reach + 1, 1)  # (batch, columns, 2 * reach + 1)
-        pitches = torch.arange(reach, -reach - 1, -1, device=keys.device) * (self.stride / self.settings.pitch)
+        pitches = torch.arange(reach, -reach - 1, -1, device=keys.device) * (
+            self.stride / self.settings.pitch
+        )
         prior = torch.log((behind * torch.exp(-2 * (pitches - 1).square())).sum(-1) + 1e-4)
         return (behind @ self.location.weight[:, 0].T)[:, None], prior[:, None]
 
@@ -160,7 +185,10 @@ class Soft(ImageAgent):
         centres = torch.stack([(maps.sum(2) * x).sum(-1), (maps.sum(3) * y).sum(-1)], -1)
         if self.transformer:
             if self.settings.transformer == "symbol":
-                cue, around = contexts, torch.cat([centres.detach(), 1.25 * self.scale.expand_as(centres)], -1)
+                cue, around = (
+                    contexts,
+                    torch.cat([centres.detach(), 1.25 * self.scale.expand_as(centres)], -1),
+                )
             else:
                 cue = F.adaptive_avg_pool2d(early, _CELLS).flatten(1)[:, None]
                 around = F.pad(torch.zeros_like(centres[:, :1]), (0, 2), value=1.0)
@@ -174,7 +202,10 @@ class Soft(ImageAgent):
 
     def cell_centres(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         """Where in the image each column and row of the feature map is centred."""
-        x, y = (torch.arange(cells, device=maps.device) * self.stride + 0.5 for cells in (maps.shape[3], maps.shape[2]))
+        x, y = (
+            torch.arange(cells, device=maps.device) * self.stride + 0.5
+            for cells in (maps.shape[3], maps.shape[2])
+        )
         return 2 * x / self.spec.width - 1, 2 * y / self.spec.height - 1
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
@@ -183,20 +214,32 @@ class Soft(ImageAgent):
         figures = reading_loss(logits, scenes.labels, self.spec.scored(scenes.labels))
         if windows is None or scenes.boxes is None:
             return figures
-        spoken, true = self.spec.spoken(scenes.labels), to_windows(scenes.boxes, self.spec.width, self.spec.height)
+        spoken, true = (
+            self.spec.spoken(scenes.labels),
+            to_windows(scenes.boxes, self.spec.width, self.spec.height),
+        )
         miss = (windows - true) / torch.cat([2 * self.scale, self.scale])  # in symbols
         box = masked_mean((miss.abs() if self.settings.box_loss == "l1" else miss.square()).sum(-1), spoken)
         # The true mask is a bump in the box, not the whole box: its edge cells see the neighbours as well.
         x, y = self.cell_centres(log_maps)
         spread = (0.35 * true[..., 2:]).clamp(min=1e-2)
-        across, down = ((x - true[..., :1]) / spread[..., :1]).square(), ((y - true[..., 1:2]) / spread[..., 1:]).square()
+        across, down = (
+            ((x - true[..., :1]) / spread[..., :1]).square(),
+            ((y - true[..., 1:2]) / spread[..., 1:]).square(),
+        )
         mask = (-0.5 * (down[..., None] + across[..., None, :])).flatten(2).log_softmax(2).clamp(min=-40)
-        attention = masked_mean(F.kl_div(log_maps.flatten(2), mask, reduction="none", log_target=True).sum(2), spoken)
+        attention = masked_mean(
+            F.kl_div(log_maps.flatten(2), mask, reduction="none", log_target=True).sum(2), spoken
+        )
         total = figures["loss"] + 2 * box + self.settings.attention_loss * attention
         return figures | {"loss": total, "reading": figures["loss"], "box": box, "attention": attention}
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         logits, log_maps, windows = self.read(images, stop=True)
         missing = self.spec.slots - logits.shape[1]
-        found = None if windows is None else F.pad(to_boxes(windows, self.spec.width, self.spec.height), (0, 0, 0, missing))
+        found = (
+            None
+            if windows is None
+            else F.pad(to_boxes(windows, self.spec.width, self.spec.height), (0, 0, 0, missing))
+        )
         return self.answer(images, logits, boxes=found, maps=F.pad(log_maps.exp(), (0, 0, 0, 0, 0, missing)))

@@ -47,7 +47,9 @@ def theirs(task: Blots) -> Callable[[], object]:
     env = ImageClassificationVectorEnv(ENVS, config)
     env.reset(seed=0)
     moves = np.random.default_rng(0).uniform(-1, 1, (GLIMPSES + 1, ENVS, 2)).astype(np.float32)
-    return lambda: [env.step({"action": move, "prediction": np.zeros((ENVS, 10), np.float32)}) for move in moves]
+    return lambda: [
+        env.step({"action": move, "prediction": np.zeros((ENVS, 10), np.float32)}) for move in moves
+    ]
 
 
 def measure() -> str:
@@ -58,5 +60,12 @@ def measure() -> str:
     except ImportError as error:
         note = f"\nap-gym was not timed ({error}): pip install ap-gym pillow aiohttp imageio\n"
     times = alternate(rivals, rounds=7)
-    rows = [[name, spread([ENVS * GLIMPSES / t for t in own], ",.0f"), ratio(times["ap-gym"], own) if "ap-gym" in times else "-"] for name, own in times.items()]
+    rows = [
+        [
+            name,
+            spread([ENVS * GLIMPSES / t for t in own], ",.0f"),
+            ratio(times["ap-gym"], own) if "ap-gym" in times else "-",
+        ]
+        for name, own in times.items()
+    ]
     return table([f"{ENVS} environments", "glimpses a second", "× ap-gym"], rows) + note

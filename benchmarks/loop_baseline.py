@@ -30,7 +30,10 @@ class LoopEpisode:
         for scale in range(self.scales):
             half = self.patch * 2**scale // 2
             start, stop = pixels - half, pixels + half
-            patches = [self.padded[i, :, start[i, 1] : stop[i, 1], start[i, 0] : stop[i, 0]] for i in range(len(centre))]
+            patches = [
+                self.padded[i, :, start[i, 1] : stop[i, 1], start[i, 0] : stop[i, 0]]
+                for i in range(len(centre))
+            ]
             scales.append(F.avg_pool2d(torch.stack(patches), 2**scale))
         self.observation = Observation(torch.cat(scales, 1), centre, size)
         return self.observation

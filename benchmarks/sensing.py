@@ -25,6 +25,14 @@ def measure() -> str:
     }
     rows = []
     for name, make in kinds.items():
-        small, large = alternate({str(side): make(images) for side, images in batches.items()}, rounds=7, seconds=0.3).values()
-        rows.append([name, *(spread([1e6 * t / BATCH for t in times], ",.1f") for times in (small, large)), ratio(large, small)])
+        small, large = alternate(
+            {str(side): make(images) for side, images in batches.items()}, rounds=7, seconds=0.3
+        ).values()
+        rows.append(
+            [
+                name,
+                *(spread([1e6 * t / BATCH for t in times], ",.1f") for times in (small, large)),
+                ratio(large, small),
+            ]
+        )
     return table(["sensor, µs per image", "100×100", "1000×1000", "ratio"], rows)

@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 
 
-def alternate(rivals: dict[str, Callable[[], object]], rounds: int = 9, seconds: float = 0.6) -> dict[str, list[float]]:
+def alternate(
+    rivals: dict[str, Callable[[], object]], rounds: int = 9, seconds: float = 0.6
+) -> dict[str, list[float]]:
     """Seconds per call of each rival, in each round."""
     for call in rivals.values():
         for _ in range(3):
@@ -32,4 +34,6 @@ def ratio(above: Sequence[float], below: Sequence[float]) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "".join(f"| {' | '.join(line)} |\n" for line in (header, ["---"] + ["--:"] * (len(header) - 1), *rows))
+    return "".join(
+        f"| {' | '.join(line)} |\n" for line in (header, ["---"] + ["--:"] * (len(header) - 1), *rows)
+    )

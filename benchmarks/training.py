@@ -43,21 +43,35 @@ def measure(device: str, compiled: bool) -> str:
 
     def ours(**choices: Any) -> Callable[[], object]:
         agent = Ram.build(task.spec, settings).to(device)
-        stepper = Stepper(agent, SceneStream(task, 0, device), TrainSettings(batch_size=BATCH, rate=3e-4, **choices))
+        stepper = Stepper(
+            agent, SceneStream(task, 0, device), TrainSettings(batch_size=BATCH, rate=3e-4, **choices)
+        )
         return lambda: float(stepper(0.5)["loss"])
 
     rivals = {"default": ours()}
     if device == "cpu":
         with Products() as floor:
             rivals["default"]()
-        rivals = {"loop baseline": loop_step(LoopRam.build(task.spec, settings), SceneStream(task, 0), BATCH), **rivals, "floor": floor}
+        rivals = {
+            "loop baseline": loop_step(LoopRam.build(task.spec, settings), SceneStream(task, 0), BATCH),
+            **rivals,
+            "floor": floor,
+        }
     else:
-        rivals |= {"captured": ours(capture=True), "captured, bfloat16": ours(capture=True, precision="bfloat16")}
-    if device == "cpu" and any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")):
+        rivals |= {
+            "captured": ours(capture=True),
+            "captured, bfloat16": ours(capture=True, precision="bfloat16"),
+        }
+    if device == "cpu" and any(
+        torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")
+    ):
         rivals["bfloat16"] = ours(precision="bfloat16")
     if compiled and shutil.which("c++"):
         rivals["compiled"] = ours(compile=True)
     times = alternate(rivals)
     against = [name for name in ("loop baseline", "floor") if name in times] or ["default"]
-    rows = [[name, spread([BATCH / t for t in own], ",.0f"), *(ratio(times[other], own) for other in against)] for name, own in times.items()]
+    rows = [
+        [name, spread([BATCH / t for t in own], ",.0f"), *(ratio(times[other], own) for other in against)]
+        for name, own in times.items()
+    ]
     return table(["RAM training step", "images a second", *(f"× {name}" for name in against)], rows)

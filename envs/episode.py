@@ -50,7 +50,9 @@ class Episode:
         self._opening = torch.stack([self._zooms.new_full((len(images),), v) for v in sensor.opening], 1)
         centre, size = self._opening[:, :2] if centre is None else centre, self._opening[:, 2:]
         if sensor.glance:
-            self.observation = Observation(self._sums.read(centre, size[:, None], *sensor.glance), centre, size)
+            self.observation = Observation(
+                self._sums.read(centre, size[:, None], *sensor.glance), centre, size
+            )
         else:
             self.observation = self._read(centre, size)
 

@@ -63,7 +63,9 @@ class _Arena:
         assert self.keys is not None
         self.keys[rows] += 1
         draws = Draws(self.keys[rows])
-        return self.task.compose(self.items, draws.integers(len(self.items.labels))[:, 0], draws, self.training)
+        return self.task.compose(
+            self.items, draws.integers(len(self.items.labels))[:, 0], draws, self.training
+        )
 
     def reset(self, seeds: list[int] | None, random: np.random.Generator, count: int, options: Any) -> None:
         if seeds is not None or self.keys is None:
@@ -71,16 +73,22 @@ class _Arena:
             self.keys = mix(torch.tensor(chosen)) << 28
         scenes = (options or {}).get("scenes") or self._next_scenes(slice(None))
         self.images = scenes.images.clone()
-        self.episode = Episode(self.images, self.task.spec, self.sensor, self.budget, scenes.labels, self.cost)
+        self.episode = Episode(
+            self.images, self.task.spec, self.sensor, self.budget, scenes.labels, self.cost
+        )
         self.path = [self.episode.observation.window]
 
     def step(self, actions: Arrays, keep_path: bool) -> np.ndarray:
         episode = self.episode
         count = len(episode.used)
-        window = torch.tensor(np.hstack([np.reshape(actions[k], (count, 2)) for k in ("centre", "size")])).float()
+        window = torch.tensor(
+            np.hstack([np.reshape(actions[k], (count, 2)) for k in ("centre", "size")])
+        ).float()
         answer = torch.tensor(np.reshape(actions["answer"], count), dtype=torch.long)
         if not window.isfinite().all() or answer.min() < 0 or answer.max() > episode.spec.end + 1:
-            raise UsageError(f"an action needs finite numbers, and an answer from 0 to {episode.spec.end + 1}")
+            raise UsageError(
+                f"an action needs finite numbers, and an answer from 0 to {episode.spec.end + 1}"
+            )
         if len(rows := episode.done.nonzero()[:, 0]):
             scenes = self._next_scenes(rows)
             self.images.index_copy_(0, rows, scenes.images)
@@ -143,7 +151,9 @@ class GlimpseVectorEnv(VectorEnv):
 
     metadata = GlimpseEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
-    def __init__(self, task: str | Task, num_envs: int = 1, render_mode: str | None = None, **keywords: Any) -> None:
+    def __init__(
+        self, task: str | Task, num_envs: int = 1, render_mode: str | None = None, **keywords: Any
+    ) -> None:
         self._arena, self.num_envs, self.render_mode = _Arena(task, **keywords), num_envs, render_mode
         self.task, self.sensor, self.budget = self._arena.task, self._arena.sensor, self._arena.budget
         self.single_observation_space = self._arena.observation_space
@@ -151,7 +161,9 @@ class GlimpseVectorEnv(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
-    def reset(self, *, seed: int | list[int] | None = None, options: Arrays | None = None) -> tuple[Arrays, Arrays]:
+    def reset(
+        self, *, seed: int | list[int] | None = None, options: Arrays | None = None
+    ) -> tuple[Arrays, Arrays]:
         seeds = list(range(seed, seed + self.num_envs)) if isinstance(seed, int) else seed
         super().reset(seed=seeds[0] if seeds else None)
         self._arena.reset(seeds, self.np_random, self.num_envs, options)
@@ -159,7 +171,13 @@ class GlimpseVectorEnv(VectorEnv):
 
     def step(self, actions: Arrays) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray, Arrays]:
         rewards, episode = self._arena.step(actions, keep_path=bool(self.render_mode)), self._arena.episode
-        return self._arena.observation(), rewards, episode.terminated.numpy().copy(), episode.truncated.numpy().copy(), {}
+        return (
+            self._arena.observation(),
+            rewards,
+            episode.terminated.numpy().copy(),
+            episode.truncated.numpy().copy(),
+            {},
+        )
 
     def render(self) -> Any:
         return tuple(map(self._arena.render, range(self.num_envs))) if self.render_mode else None

@@ -55,7 +55,11 @@ class Registry(dict[str, Entry], Generic[T]):
 _BUILT_IN = {  # name: Gymnasium name, class, summary
     "mnist": ("MNIST", "mnist:Mnist", "a 28x28 digit"),
     "translated-mnist": ("TranslatedMNIST", "mnist:TranslatedMnist", "a digit anywhere on 60x60"),
-    "cluttered-mnist-60": ("ClutteredMNIST60", "mnist:ClutteredMnist60", "the same, with 4 pieces of clutter"),
+    "cluttered-mnist-60": (
+        "ClutteredMNIST60",
+        "mnist:ClutteredMnist60",
+        "the same, with 4 pieces of clutter",
+    ),
     "cluttered-mnist": ("ClutteredMNIST", "mnist:ClutteredMnist", "a digit and 8 pieces on 100x100"),
     "scaled-mnist": ("ScaledMNIST", "mnist:ScaledMnist", "the same, the digit 14 to 84 pixels wide"),
     "cluttered-gtsrb": ("ClutteredGTSRB", "gtsrb:ClutteredGtsrb", "a 15x15 traffic sign in clutter"),

@@ -4,7 +4,16 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from .errors import UsageError, unknown
 
@@ -16,11 +25,26 @@ def _pair(value: Any) -> Any:
     return parts * 2 if len(parts) == 1 else parts
 
 
+def _several(value: Any) -> Any:
+    """`16-32-64`, one number, or nothing."""
+    return (
+        [part for part in re.split(r"[-,]", str(value)) if part]
+        if isinstance(value, str | int)
+        else value or ()
+    )
+
+
+def _odd(kernels: tuple[int, ...]) -> tuple[int, ...]:
+    if not all(kernel % 2 for kernel in kernels):
+        raise ValueError("kernels must be odd")
+    return kernels
+
+
 Pixels = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_pair)]
 Extent = Annotated[tuple[PositiveFloat, PositiveFloat], BeforeValidator(_pair)]
-Widths = Annotated[
-    tuple[PositiveInt, ...], BeforeValidator(lambda v: re.split(r"[-,]", v) if isinstance(v, str) else v)
-]
+Widths = Annotated[tuple[PositiveInt, ...], BeforeValidator(_several)]
+Layers = Annotated[Widths, Field(min_length=1)]
+Kernels = Annotated[Widths, AfterValidator(_odd)]
 
 
 class Settings(BaseModel):

@@ -22,7 +22,9 @@ class Smooth(GlimpseAgent):
     def __init__(self, spec: TaskSpec, settings: GlimpseAgent.Settings) -> None:
         super().__init__(spec, settings, Sensor(patch=14), features=128)
         del self.baseline  # REINFORCE alone needs one
-        self.reader = nn.Sequential(nn.Flatten(), nn.Linear(spec.channels * 14**2, 128), nn.LayerNorm(128), nn.ReLU())
+        self.reader = nn.Sequential(
+            nn.Flatten(), nn.Linear(spec.channels * 14**2, 128), nn.LayerNorm(128), nn.ReLU()
+        )
         self.core = nn.GRUCell(128, 128)
         self.steer = nn.Linear(128, 4)
         nn.init.zeros_(self.steer.weight)

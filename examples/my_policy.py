@@ -33,7 +33,9 @@ class Mine(GlimpseAgent):
         )
         self.core = nn.GRUCell(settings.hidden, settings.hidden)
         self.pointer = Pointer(spec, settings.hidden)
-        self.window = nn.Buffer(torch.tensor(spec.symbol) / torch.tensor([spec.width, spec.height]), persistent=False)
+        self.window = nn.Buffer(
+            torch.tensor(spec.symbol) / torch.tensor([spec.width, spec.height]), persistent=False
+        )
 
     def step(self, seen: Observation, state: Any) -> tuple[Tensor, Any]:
         """Takes in one glimpse: returns features for the classifier, and the next state."""

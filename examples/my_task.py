@@ -33,7 +33,10 @@ class Shapes(Task):
         corner = draws.integers(size - SIDE + 1, 2)
         x, y = (torch.arange(size, device=rows.device) - corner[..., None] - SIDE // 2).abs().unbind(1)
         x, y = x[:, None], y[:, :, None]
-        shapes = torch.stack([torch.maximum(x, y) == 6, (x**2 + y**2 - 31).abs() < 7, (x * y == 0) & (x + y < 7), x + y == 6], 1)
+        shapes = torch.stack(
+            [torch.maximum(x, y) == 6, (x**2 + y**2 - 31).abs() < 7, (x * y == 0) & (x + y < 7), x + y == 6],
+            1,
+        )
         ink = shapes.take_along_dim(labels[..., None, None], 1)
         ground = draws.integers(80, size * size).view(-1, 1, size, size)
         boxes = torch.cat([corner, torch.full_like(corner, SIDE)], 1)[:, None].float()

@@ -37,7 +37,9 @@ def restore(folder: RunFolder, stepper: Stepper) -> tuple[Tally, dict[str, Tenso
         for index, weights in enumerate(w for group in optimiser.param_groups for w in group["params"]):
             # Fused optimisers walk raw memory, so each moment must take its parameter's layout again.
             optimiser.state[weights] = {
-                name: torch.empty_like(weights).copy_(value) if value.shape == weights.shape else value.to(weights.device)
+                name: torch.empty_like(weights).copy_(value)
+                if value.shape == weights.shape
+                else value.to(weights.device)
                 for name, value in under(str(index), saved).items()
             }
         torch.set_rng_state(tensors["random/cpu"])

@@ -19,13 +19,18 @@ from ..envs.console import notice, printable
 from ..envs.errors import UsageError
 from ..envs.registry import TASKS
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Steps = Annotated[int | None, typer.Option(help="Training steps per run. Only this budget repeats exactly.")]
 Minutes = Annotated[float | None, typer.Option(help="Minutes of training per run.  [default: 3]")]
 Preset = Annotated[str, typer.Option(help="small, or paper for the published sizes and rule.")]
-Sets = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="agent.NAME=V, task.NAME=V or train.NAME=V; repeats.")]
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="K=V", help="agent.NAME=V, task.NAME=V or train.NAME=V; repeats."),
+]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -58,7 +63,10 @@ def _print_study(study: "runners.Study") -> None:
 
 @app.callback()
 def options(
-    plugin: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A Python file with your agents or tasks; repeats.")] = None,
+    plugin: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A Python file with your agents or tasks; repeats."),
+    ] = None,
 ) -> None:
     """Train soft and hard visual-attention agents, and compare them on equal terms."""
     for file in plugin or ():
@@ -67,23 +75,40 @@ def options(
 
 @app.command()
 def compare(
-    tasks: Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help="Names or paths.  [default: captcha]")] = None,
-    agents: Annotated[str, typer.Option(help="With settings and sweeps: soft,ram:glimpses=2/4.")] = "soft,ram,cram",
+    tasks: Annotated[
+        list[str] | None, typer.Argument(metavar="[TASK]...", help="Names or paths.  [default: captcha]")
+    ] = None,
+    agents: Annotated[
+        str, typer.Option(help="With settings and sweeps: soft,ram:glimpses=2/4.")
+    ] = "soft,ram,cram",
     seeds: Annotated[int, typer.Option(help="Runs of each, for intervals.")] = 1,
     steps: Steps = None,
     minutes: Minutes = None,
-    out: Annotated[Path | None, typer.Option(help="The study's folder.  [default: runs/compare-TASK]")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The study's folder.  [default: runs/compare-TASK]")
+    ] = None,
     preset: Preset = "small",
     sets: Sets = None,
     device: Device = "auto",
     devices: Annotated[str | None, typer.Option(help="The GPUs to use, as in 0,2.")] = None,
-    jobs: Annotated[int | None, typer.Option(help="The most runs at once.  [default: one per core or GPU]")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(help="The most runs at once.  [default: one per core or GPU]")
+    ] = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs and their time; train nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the runs and their time; train nothing.")
+    ] = False,
 ) -> None:
     """Train several agents on the same scenes, and report. Run it again to resume or add to a study."""
     study = tasks or ["captcha"], agents
-    shared = {"seeds": seeds, "steps": steps, "minutes": minutes, "out": out, "preset": preset, "settings": _settings(sets)}
+    shared = {
+        "seeds": seeds,
+        "steps": steps,
+        "minutes": minutes,
+        "out": out,
+        "preset": preset,
+        "settings": _settings(sets),
+    }
     shared |= {"device": device, "devices": devices.split(",") if devices else None, "jobs": jobs}
     if not dry_run:
         return _print_study(runners.compare(*study, **shared, ray=ray))
@@ -106,7 +131,17 @@ def train(
     device: Device = "auto",
 ) -> None:
     """Train one agent, and score it on the test scenes."""
-    run = runners.train(agent, task, steps=steps, minutes=minutes, seed=seed, out=out, preset=preset, settings=_settings(sets), device=device)
+    run = runners.train(
+        agent,
+        task,
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+        out=out,
+        preset=preset,
+        settings=_settings(sets),
+        device=device,
+    )
     _print_metrics(run.metrics)
 
 
@@ -124,7 +159,9 @@ def resume(
 def evaluate(
     run: RunPath,
     task: Annotated[str | None, typer.Option(help="Another task with the same symbols.")] = None,
-    sets: Annotated[list[str] | None, typer.Option("--set", metavar="task.K=V", help="A task setting; repeats.")] = None,
+    sets: Annotated[
+        list[str] | None, typer.Option("--set", metavar="task.K=V", help="A task setting; repeats.")
+    ] = None,
     as_json: Json = False,
     device: Device = "auto",
 ) -> None:
@@ -145,13 +182,17 @@ def predict(
     if as_json:
         return print(json.dumps([dataclasses.asdict(prediction) for prediction in predictions], indent=1))
     for prediction in predictions:
-        print(f"{printable(prediction.image or '')}\t{printable(prediction.label)}\t{prediction.confidence:.3f}")
+        print(
+            f"{printable(prediction.image or '')}\t{printable(prediction.label)}\t{prediction.confidence:.3f}"
+        )
 
 
 @app.command()
 def show(
     run: RunPath,
-    images: Annotated[list[Path] | None, typer.Argument(metavar="[IMAGE]...", help="By default, test scenes.")] = None,
+    images: Annotated[
+        list[Path] | None, typer.Argument(metavar="[IMAGE]...", help="By default, test scenes.")
+    ] = None,
     out: Annotated[Path, typer.Option(help="The picture; a .gif is animated.")] = Path("glimpses.png"),
     device: Device = "auto",
 ) -> None:

@@ -32,17 +32,23 @@ def _unpack(files: Files, folder: Path) -> None:
         write_whole(folder / name, files[name])
 
 
-def _work(parcel: bytes, row: int, so_far: Files, data: Files | None, device: str, news: Any) -> tuple[Files, str | None]:
+def _work(
+    parcel: bytes, row: int, so_far: Files, data: Files | None, device: str, news: Any
+) -> tuple[Files, str | None]:
     job: Job = pickle.loads(parcel)
     if data and job.task.cache:
         build_once(data_folder() / "cache" / job.task.cache, lambda folder: _unpack(data, folder))
     with tempfile.TemporaryDirectory() as scratch:
         _unpack(so_far, Path(scratch))
-        failure = job._replace(path=Path(scratch)).carry_out(device, lambda status: news.put_nowait_batch([(row, status)]))
+        failure = job._replace(path=Path(scratch)).carry_out(
+            device, lambda status: news.put_nowait_batch([(row, status)])
+        )
         return _pack(Path(scratch)), failure
 
 
-def run_on_ray(jobs: Sequence[Job], address: str, device: str, limit: int | None, rows: Rows) -> list[str | None]:
+def run_on_ray(
+    jobs: Sequence[Job], address: str, device: str, limit: int | None, rows: Rows
+) -> list[str | None]:
     """Why each job failed, or None. A job whose worker is lost starts again on another."""
     try:
         import ray
@@ -55,18 +61,31 @@ def run_on_ray(jobs: Sequence[Job], address: str, device: str, limit: int | None
             try:
                 stack.enter_context(ray.init(address, logging_level="ERROR", log_to_driver=False))  # type: ignore
             except (ConnectionError, ValueError) as error:
-                raise UsageError(f"no Ray cluster answers at {address} ({error}): start one with `ray start --head`") from None
+                raise UsageError(
+                    f"no Ray cluster answers at {address} ({error}): start one with `ray start --head`"
+                ) from None
         gpus = int(device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
         if device.startswith("cuda") and not gpus:
             raise UsageError("the Ray cluster has no GPU: use --device cpu")
         news = Queue(actor_options={"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1})
-        data = {job.task.cache: ray.put(_pack(data_folder() / "cache" / job.task.cache)) for job in {j.task.cache: j for j in jobs}.values() if job.task.cache}
+        data = {
+            job.task.cache: ray.put(_pack(data_folder() / "cache" / job.task.cache))
+            for job in {j.task.cache: j for j in jobs}.values()
+            if job.task.cache
+        }
         work: Any = ray.remote(num_gpus=gpus, max_retries=_RETRIES, max_calls=1)(_work)
         waiting, running, failures = list(enumerate(jobs)), {}, [None] * len(jobs)
         while waiting or running:
             while waiting and len(running) < (limit or len(jobs)):
                 row, job = waiting.pop(0)
-                arguments = cloudpickle.dumps(job), row, _pack(job.path), data.get(job.task.cache), "cuda" if gpus else "cpu", news
+                arguments = (
+                    cloudpickle.dumps(job),
+                    row,
+                    _pack(job.path),
+                    data.get(job.task.cache),
+                    "cuda" if gpus else "cpu",
+                    news,
+                )
                 running[work.options(num_cpus=job.config.train.threads).remote(*arguments)] = row
             done, _ = ray.wait(list(running), timeout=0.5)
             for row, status in news.get_nowait_batch(news.size()):

@@ -74,7 +74,13 @@ class RunConfig(BaseModel, frozen=True):
 
     @property
     def budget(self) -> str:
-        return f"{self.steps:,} steps" if self.steps else f"{self.minutes:g} min" if self.minutes else "not trained here"
+        return (
+            f"{self.steps:,} steps"
+            if self.steps
+            else f"{self.minutes:g} min"
+            if self.minutes
+            else "not trained here"
+        )
 
     @property
     def task_title(self) -> str:
@@ -84,7 +90,9 @@ class RunConfig(BaseModel, frozen=True):
     def recipe(self) -> str:
         """A hash of all that decides the result, apart from the seed and the machine."""
         deciding = {"agent", "steps", "minutes", "agent_settings", "train", "spec", "fingerprint"}
-        return hashlib.sha256(json.dumps(self.model_dump(include=deciding), sort_keys=True).encode()).hexdigest()[:6]
+        return hashlib.sha256(
+            json.dumps(self.model_dump(include=deciding), sort_keys=True).encode()
+        ).hexdigest()[:6]
 
     @property
     def plugin_flags(self) -> list[str]:
@@ -108,7 +116,9 @@ class RunConfig(BaseModel, frozen=True):
 
 
 def _missing(kind: str, name: str, plugin: str) -> UsageError:
-    return UsageError(f"this run's {kind} {name!r} is defined in {plugin}: start the command with `glimpsegym --plugin {plugin}`")
+    return UsageError(
+        f"this run's {kind} {name!r} is defined in {plugin}: start the command with `glimpsegym --plugin {plugin}`"
+    )
 
 
 def split_overrides(overrides: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
@@ -117,7 +127,9 @@ def split_overrides(overrides: Mapping[str, Any] | None) -> dict[str, dict[str, 
     for key, value in (overrides or {}).items():
         group, _, name = key.partition(".")
         if group not in groups or not name:
-            raise UsageError(f"a setting starts with agent., task. or train., as in agent.glimpses=4; got {key!r}")
+            raise UsageError(
+                f"a setting starts with agent., task. or train., as in agent.glimpses=4; got {key!r}"
+            )
         groups[group][name] = None if isinstance(value, str) and value.lower() == "none" else value
     return groups
 
@@ -140,7 +152,9 @@ def choose_device(device: str) -> torch.device:
     if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
         raise unknown("device", device, ("auto", "cpu", "cuda", "cuda:0"))
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise UsageError(f"device {name} is not there (torch sees {torch.cuda.device_count()} GPUs): use --device cpu")
+        raise UsageError(
+            f"device {name} is not there (torch sees {torch.cuda.device_count()} GPUs): use --device cpu"
+        )
     return torch.device(name)
 
 
@@ -169,7 +183,9 @@ def configure(
     name, groups = agent_name(agent), split_overrides(overrides)
     cls = AGENTS.find(name)
     if cls.given_boxes and not task.spec.boxes:
-        raise UsageError(f"{name} needs the true boxes, and {task.name} has none: choose another agent or task")
+        raise UsageError(
+            f"{name} needs the true boxes, and {task.name} has none: choose another agent or task"
+        )
     settings, training = cls.configure(task.spec, preset, groups["agent"])
     return RunConfig(
         agent=name,
@@ -194,8 +210,14 @@ def describe_task(task: Task) -> dict[str, Any]:
 
 
 def describe_machine(device: torch.device) -> dict[str, Any]:
-    processor = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.cpu.get_capabilities()["cpu_name"]
-    versions = {name: metadata.version(name) for name in ("glimpsegym", "torch", "gymnasium", "numpy", "pillow")}
+    processor = (
+        torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else torch.cpu.get_capabilities()["cpu_name"]
+    )
+    versions = {
+        name: metadata.version(name) for name in ("glimpsegym", "torch", "gymnasium", "numpy", "pillow")
+    }
     return {
         "device": device.type,
         "versions": {"python": platform.python_version(), **versions},

@@ -30,7 +30,10 @@ def threads(count: int) -> Iterator[None]:
 def flops(agent: Agent, scene: Scenes) -> float:
     """Of a batch of one. The counter cannot see inside mkldnn's LSTM, nor the sensor's sums."""
     frozen = copy.deepcopy(agent).requires_grad_(False)  # the counter trips on views of live parameters
-    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), FlopCounterMode(display=False) as counter:  # type: ignore
+    with (
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        FlopCounterMode(display=False) as counter,
+    ):  # type: ignore
         trace = frozen.trace(scene)
     return counter.get_total_flops() + agent.sensor_flops(trace)
 

@@ -75,7 +75,9 @@ def write_whole(file: Path, content: bytes | str) -> None:
         partial.replace(file)
     except OSError as error:
         partial.unlink(missing_ok=True)
-        raise UsageError(f"could not write {file}: {error.strerror}. What was saved before is whole.") from None
+        raise UsageError(
+            f"could not write {file}: {error.strerror}. What was saved before is whole."
+        ) from None
 
 
 class RunFolder:
@@ -93,7 +95,9 @@ class RunFolder:
         if self.finished:
             raise UsageError(f"{self.path} holds a finished run: choose another --out")
         if self.has(CONFIG):
-            raise UsageError(f"{self.path} holds an unfinished run: `glimpsegym resume` it, or choose another --out")
+            raise UsageError(
+                f"{self.path} holds an unfinished run: `glimpsegym resume` it, or choose another --out"
+            )
         ours = {LOCK, CONFIG + _PARTIAL}  # all that a run killed at its very start leaves
         if self.path.is_file() or (self.path.exists() and {file.name for file in self.path.iterdir()} - ours):
             raise UsageError(f"{self.path} is not a run and is not empty: choose another --out")
@@ -148,7 +152,9 @@ class RunFolder:
     def tensors(self, name: str) -> tuple[dict[str, Tensor], Any]:
         with self.reading(name) as file, safe_open(file, "pt") as stored:
             names = stored.keys()
-            return {key: stored.get_tensor(key).clone() for key in names}, json.loads(stored.metadata()["notes"])
+            return {key: stored.get_tensor(key).clone() for key in names}, json.loads(
+                stored.metadata()["notes"]
+            )
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -66,10 +66,14 @@ class Scoreboard:
 
     def metrics(self) -> Metrics:
         names = ("sequence_accuracy", "character_accuracy", "iou", "on_target", "glimpses", "values_read")
-        means: Metrics = {n: None if (column := self.column(n)) is None else float(column.mean()) for n in names}
+        means: Metrics = {
+            n: None if (column := self.column(n)) is None else float(column.mean()) for n in names
+        }
         sizes = self.column("sizes")
         varies = sizes is not None and len(sizes) > 2 and bool((sizes.std(0) > 1e-3).all())
-        means["size_correlation"] = float(torch.corrcoef(sizes.T)[0, 1]) if sizes is not None and varies else None
+        means["size_correlation"] = (
+            float(torch.corrcoef(sizes.T)[0, 1]) if sizes is not None and varies else None
+        )
         return means | {"scenes": self._count}
 
     def details(self) -> dict[str, Any]:
@@ -81,7 +85,9 @@ class Scoreboard:
             curve = (torch.cat(padded).sum(0) / self._count).tolist()
         return {
             "by_glimpse": curve,
-            "confusions": [(names[true], names[given], n) for (true, given), n in self._confusions.most_common(10)],
+            "confusions": [
+                (names[true], names[given], n) for (true, given), n in self._confusions.most_common(10)
+            ],
             "test_fingerprint": self._digest.hexdigest()[:16],
         }
 

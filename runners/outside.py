@@ -29,7 +29,9 @@ class _Outsider(Agent):
 
     def __init__(self, policy: Callable[[Any], Any], env: gymnasium.Env) -> None:
         if not isinstance(env.unwrapped, GlimpseEnv):
-            raise UsageError("score_policy needs a glimpsegym environment from `gymnasium.make`, wrapped or not")
+            raise UsageError(
+                "score_policy needs a glimpsegym environment from `gymnasium.make`, wrapped or not"
+            )
         super().__init__(env.unwrapped.task.spec, None)
         self.policy, self.env, self.bare, self.sensor = policy, env, env.unwrapped, env.unwrapped.sensor
 
@@ -41,7 +43,9 @@ class _Outsider(Agent):
         while not done:
             observation, _, terminated, truncated, _ = self.env.step(self.policy(observation))
             done = terminated or truncated
-        actions = [np.hstack([action["centre"], action["size"], action["answer"]]) for action in self.bare.actions]
+        actions = [
+            np.hstack([action["centre"], action["size"], action["answer"]]) for action in self.bare.actions
+        ]
         resting = np.array([0, 0, 1, 1, self.spec.end + 1])
         return torch.tensor(np.stack(actions + [resting] * (self.bare.budget - len(actions)))).float()
 
@@ -75,7 +79,11 @@ def score_policy(
         folder.check_unused()
     test = FrozenScenes(task, "test", test_scenes)
     board = score(agent, test)
-    metrics = board.metrics() | {"flops": None, "parameters": None, "latency_ms": latency_ms(agent, sample(test))}
+    metrics = board.metrics() | {
+        "flops": None,
+        "parameters": None,
+        "latency_ms": latency_ms(agent, sample(test)),
+    }
     if folder:
         config = RunConfig(
             agent=name,

@@ -110,7 +110,11 @@ def contact_sheet(replay: Replay, count: int = 12) -> Image.Image:
 
 def side_by_side(replays: Mapping[str, Replay], rows: Sequence[int], steps: int | None = None) -> Image.Image:
     """A column per agent, a row per scene."""
-    return _grid([_panel(replay, row, steps) for row in rows for replay in replays.values()], len(replays), list(replays))
+    return _grid(
+        [_panel(replay, row, steps) for row in rows for replay in replays.values()],
+        len(replays),
+        list(replays),
+    )
 
 
 def save_animation(replays: Mapping[str, Replay], rows: Sequence[int], file: Path) -> None:
@@ -125,7 +129,9 @@ def save_animation(replays: Mapping[str, Replay], rows: Sequence[int], file: Pat
 
 def check_picture_name(file: Path) -> None:
     if file.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp", ".gif"):
-        raise UsageError(f"cannot draw into {file}: end the name with .png, .jpg or .webp, or .gif to animate")
+        raise UsageError(
+            f"cannot draw into {file}: end the name with .png, .jpg or .webp, or .gif to animate"
+        )
 
 
 def sensor_view(replay: Replay, row: int, step: int) -> Image.Image:

@@ -31,7 +31,9 @@ class Variant(NamedTuple):
 
     @property
     def title(self) -> str:
-        return ":".join([self.agent, *(f"{key.removeprefix('agent.')}={value}" for key, value in self.own.items())])
+        return ":".join(
+            [self.agent, *(f"{key.removeprefix('agent.')}={value}" for key, value in self.own.items())]
+        )
 
 
 def variants(agents: Agents) -> list[Variant]:
@@ -44,7 +46,9 @@ def variants(agents: Agents) -> list[Variant]:
             sweeps = {}
             for key, equals, values in (pair.partition("=") for pair in pairs):
                 if not equals or "" in values.split("/"):
-                    raise UsageError(f"in {text!r}, write each setting as NAME=VALUE, or NAME=A/B to sweep it")
+                    raise UsageError(
+                        f"in {text!r}, write each setting as NAME=VALUE, or NAME=A/B to sweep it"
+                    )
                 sweeps[key if "." in key else f"agent.{key}"] = values.split("/")
             choices = itertools.islice(itertools.product(*sweeps.values()), MAX_RUNS + 1)
             found += [Variant(name, dict(zip(sweeps, choice, strict=True))) for choice in choices]
@@ -71,7 +75,9 @@ def plan(
     chosen, shared = variants(agents), dict(settings or {})
     if not 1 <= len(tasks) * len(chosen) * seeds <= MAX_RUNS:
         raise UsageError(f"a study has from 1 to {MAX_RUNS:,} runs: check --seeds and the sweeps")
-    known = {v.agent: {f"agent.{name}" for name in AGENTS.find(v.agent).Settings.model_fields} for v in chosen}
+    known = {
+        v.agent: {f"agent.{name}" for name in AGENTS.find(v.agent).Settings.model_fields} for v in chosen
+    }
     for key in (f"agent.{name}" for name in split_overrides(shared)["agent"]):
         if not any(key in names for names in known.values()):
             raise unknown("setting", key, sorted(set().union(*known.values())))
@@ -79,16 +85,31 @@ def plan(
     made: dict[tuple, Task] = {}
     drafts = []
     for (number, task), variant in itertools.product(enumerate(tasks), chosen):
-        usable = {key: value for key, value in shared.items() if not key.startswith("agent.") or key in known[variant.agent]}
+        usable = {
+            key: value
+            for key, value in shared.items()
+            if not key.startswith("agent.") or key in known[variant.agent]
+        }
         overrides = usable | variant.own
         values = split_overrides(overrides)["task"]
         if (key := (number, repr(sorted(values.items())))) not in made:
             made[key] = make_task(task, **values)
-        config = configure(variant.agent, made[key], steps=steps, minutes=minutes, seed=0, preset=preset, overrides=overrides, device=torch.device("cpu"))
+        config = configure(
+            variant.agent,
+            made[key],
+            steps=steps,
+            minutes=minutes,
+            seed=0,
+            preset=preset,
+            overrides=overrides,
+            device=torch.device("cpu"),
+        )
         drafts.append((variant, config, key))
 
     titles = [slug(config.task_title) for _, config, _ in drafts]
-    folder = Path(out) if out is not None else Path("runs", slug("-".join(["compare", *dict.fromkeys(titles)])))
+    folder = (
+        Path(out) if out is not None else Path("runs", slug("-".join(["compare", *dict.fromkeys(titles)])))
+    )
     check_outputs(folder)
     fingerprints = {key: introduce(task) for key, task in made.items()}
     jobs: dict[Path, Job] = {}

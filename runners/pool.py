@@ -34,7 +34,11 @@ def slots(device: str, devices: Sequence[str] | None, jobs: int | None, threads:
         if one.type == "cpu":
             places += ["cpu"] * max(1, cores // threads)
         else:
-            places += [str(one)] if one.index is not None else [f"cuda:{n}" for n in range(torch.cuda.device_count())]
+            places += (
+                [str(one)]
+                if one.index is not None
+                else [f"cuda:{n}" for n in range(torch.cuda.device_count())]
+            )
     return places[:jobs]
 
 
@@ -47,11 +51,20 @@ def run_locally(jobs: Sequence[Job], places: Sequence[str], rows: Rows) -> list[
 
     def run(row: int) -> str | None:
         job, place = jobs[row], free.get()
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": str(job.config.train.threads)}
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "OMP_NUM_THREADS": str(job.config.train.threads),
+        }
         command = [sys.executable, "-m", f"{__package__}.worker"]
         try:
             parcel = cloudpickle.dumps((job, place))
-            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True) as worker:
+            with subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=environment,
+                start_new_session=True,
+            ) as worker:
                 workers.append(worker)
                 failure = _follow(worker, parcel, row, rows)
         finally:

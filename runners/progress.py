@@ -11,12 +11,21 @@ from .trainer import Status
 
 class Rows:
     def __init__(self, names: Sequence[str]) -> None:
-        columns = TextColumn("{task.description}", markup=False), BarColumn(20), TextColumn("{task.fields[text]}", markup=False)
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(20),
+            TextColumn("{task.fields[text]}", markup=False),
+        )
         self._live = stderr.is_terminal or stderr.is_jupyter
-        self._progress = Progress(*columns, console=stderr, disable=not self._live, refresh_per_second=2, redirect_stdout=False)
+        self._progress = Progress(
+            *columns, console=stderr, disable=not self._live, refresh_per_second=2, redirect_stdout=False
+        )
         self._names, self._quarters = names, [0] * len(names)
         self._crowded = len(names) > stderr.height - 3  # then only the running ones are shown
-        self._rows = [self._progress.add_task(name, total=1, text="waiting", visible=not self._crowded) for name in names]
+        self._rows = [
+            self._progress.add_task(name, total=1, text="waiting", visible=not self._crowded)
+            for name in names
+        ]
 
     def __enter__(self) -> Self:
         if self._live:

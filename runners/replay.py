@@ -29,7 +29,11 @@ class Replay(NamedTuple):
 
 def replay_of(agent: Agent, scenes: Scenes) -> Replay:
     trace = agent.trace(scenes)
-    on_cpu = {f.name: value.cpu() for f in fields(Trace) if isinstance(value := getattr(trace, f.name), torch.Tensor)}
+    on_cpu = {
+        f.name: value.cpu()
+        for f in fields(Trace)
+        if isinstance(value := getattr(trace, f.name), torch.Tensor)
+    }
     trace = Trace(**on_cpu, glimpses=[glimpse.cpu() for glimpse in trace.glimpses])
     return Replay(agent.spec, scenes, trace, getattr(agent, "sensor", Sensor()).zoom)
 
@@ -43,7 +47,9 @@ def sample(scenes: FrozenScenes) -> Scenes:
 def save_replay(folder: RunFolder, replay: Replay) -> None:
     tensors = {f"scenes/{name}": value for name, value in replay.scenes._asdict().items()}
     tensors |= {f"trace/{name}": value for name, value in vars(replay.trace).items() if name != "glimpses"}
-    tensors |= {f"glimpses/{turn}": (255 * seen).round().byte() for turn, seen in enumerate(replay.trace.glimpses)}
+    tensors |= {
+        f"glimpses/{turn}": (255 * seen).round().byte() for turn, seen in enumerate(replay.trace.glimpses)
+    }
     folder.write_tensors(REPLAY, {k: v for k, v in tensors.items() if v is not None}, {"zoom": replay.zoom})
 
 
@@ -51,5 +57,7 @@ def load_replay(folder: RunFolder, spec: TaskSpec) -> Replay:
     tensors, notes = folder.tensors(REPLAY)
     with folder.reading(REPLAY):
         seen = under("glimpses", tensors)
-        trace = Trace(**under("trace", tensors), glimpses=[seen[str(turn)] / 255 for turn in range(len(seen))])
+        trace = Trace(
+            **under("trace", tensors), glimpses=[seen[str(turn)] / 255 for turn in range(len(seen))]
+        )
         return Replay(spec, Scenes(**under("scenes", tensors)), trace, tuple(notes["zoom"]))

@@ -71,7 +71,9 @@ class Run:
         """Reads one image or many: files, folders, PIL images, arrays or tensors."""
         predictions, spec = [], self._config.spec
         for names, sizes, replay in self._read(images, batch_size(spec)):
-            confidences = replay.trace.confidences.where(spec.scored(replay.trace.symbols), 1).prod(1).tolist()
+            confidences = (
+                replay.trace.confidences.where(spec.scored(replay.trace.symbols), 1).prod(1).tolist()
+            )
             for row, (name, (width, height)) in enumerate(zip(names, sizes, strict=True)):
                 boxes = pictures.found_boxes(replay, row)
                 if boxes is not None:
@@ -80,9 +82,13 @@ class Run:
                 predictions.append(Prediction(name, replay.answer(row), confidences[row], boxes))
         return predictions
 
-    def _read(self, images: Any, batch: int) -> Iterator[tuple[list[str | None], list[tuple[int, int]], Replay]]:
+    def _read(
+        self, images: Any, batch: int
+    ) -> Iterator[tuple[list[str | None], list[tuple[int, int]], Replay]]:
         if self.agent.given_boxes:
-            raise UsageError(f"{self._config.agent} needs the true boxes, so it cannot read new images: use `evaluate`")
+            raise UsageError(
+                f"{self._config.agent} needs the true boxes, so it cannot read new images: use `evaluate`"
+            )
         spec, sources = self._config.spec, _sources(images)
         while some := list(islice(sources, batch)):
             names = [str(source) if isinstance(source, Path) else None for source in some]
@@ -95,9 +101,15 @@ class Run:
                 sizes.append(image.size)
                 pixels.append(prepare(image, spec))
             stack = torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2).contiguous()
-            yield names, sizes, replay_of(self.agent, Scenes(stack, torch.full((len(some), spec.slots), spec.end)))
+            yield (
+                names,
+                sizes,
+                replay_of(self.agent, Scenes(stack, torch.full((len(some), spec.slots), spec.end))),
+            )
 
-    def evaluate(self, task: str | os.PathLike[str] | Task | None = None, settings: Mapping[str, Any] | None = None) -> Metrics:
+    def evaluate(
+        self, task: str | os.PathLike[str] | Task | None = None, settings: Mapping[str, Any] | None = None
+    ) -> Metrics:
         """Scores the test scenes of the run's task, or of another with the same symbols. `settings` are `task.` ones."""
         chosen = self._task(task, settings)
         spec = replace(chosen.spec, alphabet=self._config.spec.alphabet)
@@ -114,14 +126,21 @@ class Run:
         trained, values = config.spec, groups["task"]
         if task is None or task == config.task:
             task, values = config.task_source(), config.task_settings | values
-        if not isinstance(task, Task) and task not in TASKS:  # the user's images are prepared as training's were
-            values = values | {"size": values.get("size") or (trained.width, trained.height), "channels": trained.channels}
+        if (
+            not isinstance(task, Task) and task not in TASKS
+        ):  # the user's images are prepared as training's were
+            values = values | {
+                "size": values.get("size") or (trained.width, trained.height),
+                "channels": trained.channels,
+            }
         made = make_task(task, **values)
         strange = [symbol for symbol in made.spec.alphabet if symbol not in trained.alphabet]
         if strange:
             raise UsageError(f"{made.name} has symbols that this run never learned, such as {strange[0]!r}")
         if (made.spec.channels, made.spec.sequence) != (trained.channels, trained.sequence):
-            raise UsageError(f"{made.name} and {config.task} differ in colour, or in having one symbol or several")
+            raise UsageError(
+                f"{made.name} and {config.task} differ in colour, or in having one symbol or several"
+            )
         if self.agent.given_boxes and not made.spec.boxes:
             raise UsageError(f"{config.agent} needs the true boxes, and {made.name} has none")
         return made
@@ -131,9 +150,11 @@ class Run:
         if out:
             pictures.check_picture_name(Path(out))
         if images is not None:
-            replay = next(self._read(images, _SHOWN), (None, None, None))[2]
+            names, _, replay = next(self._read(images, _SHOWN), ([], [], None))
             if replay is None:
                 raise UsageError("there are no images to show")
+            if out and Path(out).resolve() in [Path(name).resolve() for name in names if name]:
+                raise UsageError(f"{out} is one of the images: choose another --out")
         elif self._folder.has(REPLAY):
             replay = load_replay(self._folder, self._config.spec)
         else:

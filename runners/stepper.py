@@ -18,16 +18,25 @@ def make_optimiser(agent: Agent, settings: TrainSettings) -> torch.optim.Optimiz
     shares = {weights: share for module, share in agent.rates().items() for weights in module.parameters()}
     groups: dict[tuple[float, bool], list[Tensor]] = {}
     for weights in agent.parameters():
-        groups.setdefault((shares.get(weights, 1.0), weights.ndim > 1 and weights not in shares), []).append(weights)
+        groups.setdefault((shares.get(weights, 1.0), weights.ndim > 1 and weights not in shares), []).append(
+            weights
+        )
     device = agent.progress.device
     described = [
-        {"params": params, "share": share, "weight_decay": settings.weight_decay * decays, "lr": torch.zeros((), device=device)}
+        {
+            "params": params,
+            "share": share,
+            "weight_decay": settings.weight_decay * decays,
+            "lr": torch.zeros((), device=device),
+        }
         for (share, decays), params in groups.items()
     ]
     if settings.optimiser == "sgd":
         optimiser = torch.optim.SGD(described, momentum=0.9, fused=True)
     else:
-        optimiser = torch.optim.AdamW(described, betas=(0.9, 0.99), fused=True, capturable=device.type == "cuda")
+        optimiser = torch.optim.AdamW(
+            described, betas=(0.9, 0.99), fused=True, capturable=device.type == "cuda"
+        )
     everything = list(agent.parameters())
 
     def clip(*_: object) -> None:
@@ -46,7 +55,9 @@ class Stepper:
         self.optimiser = make_optimiser(agent, settings)
         self.device = agent.progress.device
         if settings.compile:
-            agent.loss = torch.compile(agent.loss, dynamic=False)  # the module, and so its saved keys, stay as they are
+            agent.loss = torch.compile(
+                agent.loss, dynamic=False
+            )  # the module, and so its saved keys, stay as they are
         self._capturing = settings.capture and self.device.type == "cuda" and stream.resident
         self._replay: Callable[[], dict[str, Tensor]] | None = None
         self._steps = 0
@@ -63,7 +74,9 @@ class Stepper:
     def _step(self) -> dict[str, Tensor]:
         scenes = self.stream.next(self.settings.batch_size)
         mixed = self.settings.precision == "bfloat16"
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=not self._capturing):
+        with torch.autocast(
+            self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=not self._capturing
+        ):
             figures = self.agent.update(scenes, self.optimiser)
         return {name: value.detach() for name, value in figures.items()}
 

@@ -47,7 +47,9 @@ def compare(
     `failures`, and does not stop the rest.
     """
     slots("cpu" if ray else device, devices, jobs, 1)  # refuses a wrong device before any data is made
-    folder, planned = plan(tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings)
+    folder, planned = plan(
+        tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings
+    )
     pending = [job for job in planned if not RunFolder(job.path).finished]
     if skipped := len(planned) - len(pending):
         notice(f"{skipped} of {len(planned)} runs are finished already.")
@@ -112,11 +114,15 @@ def dry_run(
     jobs: int | None = None,
 ) -> DryRun:
     """What `compare` would train. With `steps`, it times a few steps of each variant."""
-    _, planned = plan(tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings)
+    _, planned = plan(
+        tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings
+    )
     places = slots(device, devices, jobs, max(job.config.train.threads for job in planned))
     variants = {job.config.recipe: job for job in planned if not RunFolder(job.path).finished}
     seconds = {recipe: _seconds(job, torch.device(places[0])) for recipe, job in variants.items()}
-    runs = [(job.title, 0.0 if RunFolder(job.path).finished else seconds[job.config.recipe]) for job in planned]
+    runs = [
+        (job.title, 0.0 if RunFolder(job.path).finished else seconds[job.config.recipe]) for job in planned
+    ]
     workers = [0.0] * len(places)
     for _, length in runs:
         heapq.heapreplace(workers, workers[0] + length)

@@ -42,12 +42,18 @@ class Status(NamedTuple):
 Watcher = Callable[[Status], None]
 
 
-def complete(folder: RunFolder, config: RunConfig, task: Task, device: torch.device, watch: Watcher, timed: bool) -> None:
+def complete(
+    folder: RunFolder, config: RunConfig, task: Task, device: torch.device, watch: Watcher, timed: bool
+) -> None:
     """Trains the run in a locked `folder` from wherever it stands, and scores it. torch's threads and
     generators are as they were afterwards."""
     keep_freed_memory()
     gpus = [device] if device.type == "cuda" else []
-    with threads(config.train.threads), torch.random.fork_rng(gpus), torch.cuda.device(device if gpus else -1):
+    with (
+        threads(config.train.threads),
+        torch.random.fork_rng(gpus),
+        torch.cuda.device(device if gpus else -1),
+    ):
         torch.manual_seed(config.seed)
         trainer = Trainer(folder, config, task, device)
         trainer.fit(watch)
@@ -72,12 +78,19 @@ class Trainer:
     def share(self) -> float:
         """Of the budget spent. Minutes count training steps only, so validating costs no agent its turn."""
         config = self.config
-        return self.tally.step / config.steps if config.steps else self.tally.seconds / (60 * (config.minutes or 0))
+        return (
+            self.tally.step / config.steps
+            if config.steps
+            else self.tally.seconds / (60 * (config.minutes or 0))
+        )
 
     def fit(self, watch: Watcher) -> None:
         config, tally = self.config, self.tally
         points = min(config.train.validations, math.ceil((config.steps or 1200 * (config.minutes or 0)) / 50))
-        with SummaryWriter(self.folder.path / EVENTS, purge_step=tally.step + 1) as board, _deferred_stop() as stop:
+        with (
+            SummaryWriter(self.folder.path / EVENTS, purge_step=tally.step + 1) as board,
+            _deferred_stop() as stop,
+        ):
             self._save(board)
             ticked = saved = time.monotonic()
             compiling = config.train.compile
@@ -141,7 +154,11 @@ class Trainer:
         validation, last = self._scenes("val", _FULL), self._weights()
         agent.progress.fill_(1)
         candidates = [last]
-        if self.best and max(point.character_accuracy for point in tally.history) > tally.history[-1].character_accuracy:
+        if (
+            self.best
+            and max(point.character_accuracy for point in tally.history)
+            > tally.history[-1].character_accuracy
+        ):
             candidates.append(self.best)
         results = []
         for weights in candidates:

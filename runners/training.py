@@ -45,7 +45,9 @@ def train(
     if out is not None:
         RunFolder(out).check_unused()
     made = make_task(task, **split_overrides(settings)["task"])
-    config = configure(agent, made, steps=steps, minutes=minutes, seed=seed, preset=preset, overrides=settings, device=where)
+    config = configure(
+        agent, made, steps=steps, minutes=minutes, seed=seed, preset=preset, overrides=settings, device=where
+    )
     config = config.model_copy(update={"fingerprint": introduce(made)})
     folder = RunFolder(out if out is not None else _unused_name(config))
     with folder.locked():
@@ -64,9 +66,15 @@ def resume(run: PathLike, *, task: PathLike | Task | None = None, device: str = 
         return Run(folder.path, device)
     with folder.locked():
         config.agent_class()
-        made = task if isinstance(task, Task) else make_task(task or config.task_source(), **config.task_settings)
+        made = (
+            task
+            if isinstance(task, Task)
+            else make_task(task or config.task_source(), **config.task_settings)
+        )
         if made.fingerprint() != config.fingerprint:
-            raise UsageError(f"the data of {made.name} has changed since this run began: restore it, or train anew")
+            raise UsageError(
+                f"the data of {made.name} has changed since this run began: restore it, or train anew"
+            )
         if not folder.finished:
             _complete(folder, config, made, where)
     return Run(folder.path, device)
@@ -81,7 +89,9 @@ def introduce(task: Task) -> str:
 
 def _unused_name(config: RunConfig) -> Path:
     stem = f"{slug(config.agent)}-{slug(config.task_title)}"
-    return next(path for n in count(1) if not (path := Path("runs", stem if n == 1 else f"{stem}-{n}")).exists())
+    return next(
+        path for n in count(1) if not (path := Path("runs", stem if n == 1 else f"{stem}-{n}")).exists()
+    )
 
 
 def _complete(folder: RunFolder, config: RunConfig, task: Task, device: torch.device) -> None:

@@ -39,7 +39,9 @@ def decode(sources: Sequence[Any], settings: OwnSettings) -> Decoded:
     digest = hashlib.sha256(repr((settings.size, settings.channels)).encode())
     for content in _each(_content_hash, sources):
         digest.update(content if isinstance(content, bytes) else b"unreadable")
-    folder = build_once(data_folder() / "cache" / f"own-v0-{digest.hexdigest()[:20]}", lambda f: _fill(f, sources, settings))
+    folder = build_once(
+        data_folder() / "cache" / f"own-v0-{digest.hexdigest()[:20]}", lambda f: _fill(f, sources, settings)
+    )
     with np.load(folder / "facts.npz") as facts:
         return Decoded(folder, tuple(facts["shape"].tolist()), facts["sizes"], facts["hashes"])
 
@@ -68,7 +70,9 @@ def _each(work: Callable[[Any], T], sources: Sequence[Any]) -> Iterator[T | Exce
         except READ_ERRORS as error:
             return error
 
-    workers = min(8, os.cpu_count() or 1) if isinstance(sources[0], Path) else 1  # a Dataset may not be thread-safe
+    workers = (
+        min(8, os.cpu_count() or 1) if isinstance(sources[0], Path) else 1
+    )  # a Dataset may not be thread-safe
     with ThreadPoolExecutor(workers) as pool:
         for start in range(0, len(sources), _CHUNK * workers):
             chunks = (sources[at : at + _CHUNK] for at in range(start, start + _CHUNK * workers, _CHUNK))
@@ -93,9 +97,13 @@ def _fill(folder: Path, sources: Sequence[Any], settings: OwnSettings) -> None:
 
     sizes, hashes, failures, grey = [], bytearray(), [], settings.channels is None
     with (folder / "images.bin").open("wb") as file:
-        for row, result in enumerate(progress(_each(work, sources), len(sources), f"Decoding {len(sources):,} images, once")):
+        for row, result in enumerate(
+            progress(_each(work, sources), len(sources), f"Decoding {len(sources):,} images, once")
+        ):
             if isinstance(result, Exception):
-                failures.append(f"  {sources[row] if isinstance(sources[row], Path) else f'item {row}'}: {reason(result)}")
+                failures.append(
+                    f"  {sources[row] if isinstance(sources[row], Path) else f'item {row}'}: {reason(result)}"
+                )
             elif not failures:
                 file.write(result[0].data)
                 sizes.append(result[1])
@@ -103,7 +111,15 @@ def _fill(folder: Path, sources: Sequence[Any], settings: OwnSettings) -> None:
                 grey = grey and bool((result[0] == result[0][0]).all())
     if failures:
         more = [f"  and {len(failures) - _NAMED:,} more"] * (len(failures) > _NAMED)
-        raise UsageError("\n".join([f"{len(failures):,} of the images cannot be read; mend or remove them:", *failures[:_NAMED], *more]))
+        raise UsageError(
+            "\n".join(
+                [
+                    f"{len(failures):,} of the images cannot be read; mend or remove them:",
+                    *failures[:_NAMED],
+                    *more,
+                ]
+            )
+        )
     if grey:
         _keep_first_channel(folder / "images.bin", width * height)
     shape = (width, height, 1 if grey else spec.channels)

@@ -67,7 +67,9 @@ class OwnSettings(Settings):
 
 
 def listed(names: Sequence[object], most: int = 8) -> str:
-    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    return ", ".join(map(str, names[:most])) + (
+        f" and {len(names) - most:,} more" if len(names) > most else ""
+    )
 
 
 def text_in_name(stem: str) -> str:
@@ -81,7 +83,9 @@ def looks_like_text(examples: Sequence[Example]) -> bool:
     if boxed:
         return any(len(example.boxes) > 1 for example in boxed)  # type: ignore
     counts = Counter(example.label for example in examples)
-    return len(counts) > len(examples) / 2 or (len(counts) > 10 * len(set("".join(counts))) and all(map(str.isdigit, counts)))
+    return len(counts) > len(examples) / 2 or (
+        len(counts) > 10 * len(set("".join(counts))) and all(map(str.isdigit, counts))
+    )
 
 
 def encode(examples: Sequence[Example], text: bool) -> tuple[tuple[str, ...], list[list[int]]]:
@@ -90,9 +94,13 @@ def encode(examples: Sequence[Example], text: bool) -> tuple[tuple[str, ...], li
     symbols = [list(label) if text else [label] for label in labels]
     for example, parts in zip(examples, symbols, strict=True):
         if len(parts) > MAX_LENGTH:
-            raise UsageError(f"the label of {example.source} has {len(parts):,} characters; the limit is {MAX_LENGTH}")
+            raise UsageError(
+                f"the label of {example.source} has {len(parts):,} characters; the limit is {MAX_LENGTH}"
+            )
         if example.boxes is not None and len(example.boxes) != len(parts):
-            raise UsageError(f"{example.source} has {len(example.boxes)} boxes for {len(parts)} symbols: give one each")
+            raise UsageError(
+                f"{example.source} has {len(example.boxes)} boxes for {len(parts)} symbols: give one each"
+            )
     alphabet = sorted({symbol for parts in symbols for symbol in parts})
     if len(alphabet) > MAX_SYMBOLS:
         raise UsageError(f"there are {len(alphabet):,} classes or characters; the limit is {MAX_SYMBOLS:,}")

@@ -19,7 +19,9 @@ def read_folder(folder: Path, settings: OwnSettings) -> tuple[list[Example], boo
     named = {SPLITS[top] for top in tops if top in SPLITS}
     has_splits = "train" in named and (len(named) > 1 or len(tops) == 1)
     if has_splits and (strays := [Path(*parts) for parts in below if parts[0].casefold() not in SPLITS]):
-        raise UsageError(f"{folder} has split folders, and images outside them: move or remove {listed(strays)}")
+        raise UsageError(
+            f"{folder} has split folders, and images outside them: move or remove {listed(strays)}"
+        )
     splits = [SPLITS[parts[0].casefold()] if has_splits else None for parts in below]
     below = [parts[has_splits:] for parts in below]
 
@@ -31,16 +33,26 @@ def read_folder(folder: Path, settings: OwnSettings) -> tuple[list[Example], boo
             f"{folder} has class folders, and images in none of them: move {listed(loose)}, or read every "
             "name as text with --set task.labels=text"
         )
-    tables = sorted(file for file in folder.iterdir() if file.suffix.lower() in (".csv", ".tsv") and file.name[0] != ".")
+    tables = sorted(
+        file for file in folder.iterdir() if file.suffix.lower() in (".csv", ".tsv") and file.name[0] != "."
+    )
     if text and tables and settings.labels == "auto":
         raise UsageError(
             f"the labels of {folder} may be in {tables[0].name} or in the files' names: give the table's path, "
             "or --set task.labels=text"
         )
     by_name = text or not classes
-    labels = [text_in_name(file.stem) if by_name else parts[0] for file, parts in zip(files, below, strict=True)]
+    labels = [
+        text_in_name(file.stem) if by_name else parts[0] for file, parts in zip(files, below, strict=True)
+    ]
     if by_name and settings.labels == "auto":
         if len(set(labels)) == 1:
-            raise UsageError(f"every image in {folder} has the label {labels[0]!r}: sort them into class folders, or name each by its text")
-        text = looks_like_text([Example(None, label) for label in labels])  # cat_01.png, cat_02.png, dog_01.png
-    return [Example(file, label, split=split) for file, label, split in zip(files, labels, splits, strict=True)], text
+            raise UsageError(
+                f"every image in {folder} has the label {labels[0]!r}: sort them into class folders, or name each by its text"
+            )
+        text = looks_like_text(
+            [Example(None, label) for label in labels]
+        )  # cat_01.png, cat_02.png, dog_01.png
+    return [
+        Example(file, label, split=split) for file, label, split in zip(files, labels, splits, strict=True)
+    ], text

@@ -11,7 +11,9 @@ from PIL import Image, ImageOps
 from ..errors import UsageError
 from ..scenes import TaskSpec
 
-EXTENSIONS = frozenset({".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"})
+EXTENSIONS = frozenset(
+    {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
+)
 MAX_PIXELS = 150_000_000
 READ_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 
@@ -21,9 +23,13 @@ def find_images(folder: Path) -> list[Path]:
     found, visited = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
-        folders[:] = sorted(f for f in folders if _shown(f) and os.path.realpath(Path(parent, f)) not in visited)
+        folders[:] = sorted(
+            f for f in folders if _shown(f) and os.path.realpath(Path(parent, f)) not in visited
+        )
         base = Path(parent)
-        found += [base / f for f in sorted(files) if _shown(f) and os.path.splitext(f)[1].lower() in EXTENSIONS]
+        found += [
+            base / f for f in sorted(files) if _shown(f) and os.path.splitext(f)[1].lower() in EXTENSIONS
+        ]
     return found
 
 
@@ -45,7 +51,9 @@ def upright(source: Any) -> Image.Image:
     image = ImageOps.exif_transpose(source) if isinstance(source, Image.Image) else _from_array(source)
     assert image
     if image.mode.startswith("I") or image.mode == "F":
-        return _from_array(np.asarray(image) if image.mode == "F" else np.asarray(image).clip(0, 65535).astype(np.uint16))
+        return _from_array(
+            np.asarray(image) if image.mode == "F" else np.asarray(image).clip(0, 65535).astype(np.uint16)
+        )
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
@@ -60,7 +68,9 @@ def _from_array(source: Any) -> Image.Image:
     if array.dtype != np.uint8:
         top = 65535 if array.dtype == np.uint16 else 1 if array.dtype.kind in "fb" else 255
         if not 0 <= array.min() <= array.max() <= top:
-            raise UsageError(f"{array.dtype} pixels must run from 0 to {top}, not {array.min()} to {array.max()}")
+            raise UsageError(
+                f"{array.dtype} pixels must run from 0 to {top}, not {array.min()} to {array.max()}"
+            )
         array = (array * (255 / top)).round().astype(np.uint8)
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 

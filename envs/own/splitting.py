@@ -24,7 +24,9 @@ def assign(examples: Sequence[Example], hashes: np.ndarray, settings: OwnSetting
     given = np.array([CODES.get(example.split or "", -1) for example in examples])
     grouped = np.array([example.group is not None for example in examples])
     keys = hashes.copy()
-    keys[grouped] = np.array([_hash(example.group) for example in examples if example.group is not None], np.uint64)
+    keys[grouped] = np.array(
+        [_hash(example.group) for example in examples if example.group is not None], np.uint64
+    )
     _, nodes = np.unique(np.concatenate([hashes, keys]), return_inverse=True)
     links = coo_array((np.ones(count), (nodes[:count], nodes[count:])), shape=(nodes.max() + 1,) * 2)
     families, family = connected_components(links, directed=False)
@@ -38,7 +40,9 @@ def assign(examples: Sequence[Example], hashes: np.ndarray, settings: OwnSetting
     test_share = 0 if (given == TEST).any() else settings.test_share
     val_share = 0 if (given == VAL).any() else settings.val_share
     drawn = np.where(lot < test_share, TEST, np.where(lot < test_share + val_share, VAL, TRAIN))
-    side = np.where(fixed[family] > TRAIN, fixed[family], drawn)  # a split that is missing comes out of training
+    side = np.where(
+        fixed[family] > TRAIN, fixed[family], drawn
+    )  # a split that is missing comes out of training
     return np.where((given >= 0) & (given < fixed[family]), LEFT_OUT, side)
 
 

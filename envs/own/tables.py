@@ -34,7 +34,9 @@ def read_table(file: Path, settings: OwnSettings) -> list[Example]:
     examples = []
     for line, row in rows:
         if any(row[len(header) :]):
-            raise UsageError(f"{file}, line {line}: more cells than headers; put quotes round a cell that holds the separator")
+            raise UsageError(
+                f"{file}, line {line}: more cells than headers; put quotes round a cell that holds the separator"
+            )
         cells = {role: row[column] if column < len(row) else "" for role, column in columns.items()}
         try:
             examples.append(_example(cells, file.parent))
@@ -52,7 +54,9 @@ def _key(header: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", header)).strip().casefold()
 
 
-def _rows_below_header(text: str, settings: OwnSettings, file: Path) -> tuple[list[tuple[int, list[str]]], list[str]]:
+def _rows_below_header(
+    text: str, settings: OwnSettings, file: Path
+) -> tuple[list[tuple[int, list[str]]], list[str]]:
     """The separator is the one that splits some early row into the two headers that must be there."""
     wanted, widest = {_key(settings.image_column), _key(settings.label_column)}, []
     for separator in ",;\t|":
@@ -92,7 +96,9 @@ def _example(cells: dict[str, str], folder: Path) -> Example:
     if not path.exists():  # macOS and Windows spell accents differently
         spellings = (Path(unicodedata.normalize(form, str(path))) for form in ("NFC", "NFD"))
         path = next(filter(Path.exists, spellings), path)
-    return Example(path, cells["label"], _boxes(cells.get("boxes", "")), SPLITS.get(split), cells.get("group") or None)
+    return Example(
+        path, cells["label"], _boxes(cells.get("boxes", "")), SPLITS.get(split), cells.get("group") or None
+    )
 
 
 def _boxes(cell: str) -> np.ndarray | None:

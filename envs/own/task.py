@@ -28,7 +28,9 @@ def open_path(path: Path, settings: OwnSettings) -> "OwnImages":
     if path.is_dir():
         return OwnImages(str(path), settings, *read_folder(path, settings))
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
-        raise UsageError(f"{path} is neither a folder nor a CSV or TSV table: save a spreadsheet as CSV UTF-8")
+        raise UsageError(
+            f"{path} is neither a folder nor a CSV or TSV table: save a spreadsheet as CSV UTF-8"
+        )
     return OwnImages(str(path), settings, read_table(path, settings))
 
 
@@ -51,7 +53,9 @@ class _Rows(NamedTuple):
 class OwnImages(Task):
     """The images are decoded once into one memory-mapped file, which all three splits read."""
 
-    def __init__(self, name: str, settings: OwnSettings, examples: Sequence[Example], text: bool | None = None) -> None:
+    def __init__(
+        self, name: str, settings: OwnSettings, examples: Sequence[Example], text: bool | None = None
+    ) -> None:
         super().__init__(settings)
         if not examples:
             raise UsageError(f"{name} lists no images")
@@ -60,7 +64,9 @@ class OwnImages(Task):
         alphabet, labels = encode(examples, text)
         unboxed = [example.source for example in examples if example.boxes is None]
         if 0 < len(unboxed) < len(examples):
-            raise UsageError(f"some images have boxes, but not {listed(unboxed)}: give them for all, or for none")
+            raise UsageError(
+                f"some images have boxes, but not {listed(unboxed)}: give them for all, or for none"
+            )
         decoded = decode([example.source for example in examples], settings)
         self.name, self.cache, self._text = name, decoded.folder.name, text
         self._splits = assign(examples, decoded.hashes, settings)
@@ -78,9 +84,13 @@ class OwnImages(Task):
             self._boxes *= np.tile(np.array([width, height]) / decoded.sizes, 2)[:, None]
         symbol, pitch = self._geometry(width, height, filled, longest > 1)
         self.spec = TaskSpec(width, height, channels, alphabet, symbol, longest, pitch, not unboxed)
-        self._augment = (self._splits == TRAIN).sum() < _SMALL_SET if settings.augment is None else settings.augment
+        self._augment = (
+            (self._splits == TRAIN).sum() < _SMALL_SET if settings.augment is None else settings.augment
+        )
 
-    def _geometry(self, width: int, height: int, filled: np.ndarray, sequence: bool) -> tuple[tuple[float, float], float]:
+    def _geometry(
+        self, width: int, height: int, filled: np.ndarray, sequence: bool
+    ) -> tuple[tuple[float, float], float]:
         """A typical symbol and pitch: from the training boxes, or else as if the label filled the image."""
         rows = self._splits == TRAIN if (self._splits == TRAIN).any() else slice(None)
         pitch = round(0.85 * width / float(filled[rows].sum(1).mean()), 1) * sequence
@@ -107,25 +117,46 @@ class OwnImages(Task):
         return augment(scenes, draws, shift=0.05) if training and self._augment else scenes
 
     def fingerprint(self) -> str:
-        parts = [self._splits, self._labels, np.array([self._augment]), *([] if self._boxes is None else [self._boxes])]
-        return hashlib.sha256(self.cache.encode() + b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
+        parts = [
+            self._splits,
+            self._labels,
+            np.array([self._augment]),
+            *([] if self._boxes is None else [self._boxes]),
+        ]
+        return hashlib.sha256(self.cache.encode() + b"".join(part.tobytes() for part in parts)).hexdigest()[
+            :16
+        ]
 
     def describe(self) -> list[str]:
         spec, counts = self.spec, np.bincount(self._splits, minlength=4).tolist()
         lengths = (self._labels != spec.end).sum(1)
-        lines = [f"{self.name}: {counts[0]:,} training, {counts[1]:,} validation and {counts[2]:,} test images."]
+        lines = [
+            f"{self.name}: {counts[0]:,} training, {counts[1]:,} validation and {counts[2]:,} test images."
+        ]
         if self._text:
             span = " to ".join(dict.fromkeys(map(str, (lengths.min(), lengths.max()))))
             letters = "".join(spec.alphabet[:100]) + "..." * (len(spec.alphabet) > 100)
-            lines.append(f"Labels are text of {span} characters, from these {len(spec.alphabet):,}: {letters}")
+            lines.append(
+                f"Labels are text of {span} characters, from these {len(spec.alphabet):,}: {letters}"
+            )
         else:
             lines.append(f"Labels are {len(spec.alphabet):,} classes: {listed(spec.alphabet, 20)}")
         if self.settings.labels == "auto":
-            other = "class names instead, --set task.labels=classes" if self._text else "text instead, --set task.labels=text"
+            other = (
+                "class names instead, --set task.labels=classes"
+                if self._text
+                else "text instead, --set task.labels=text"
+            )
             lines.append(f"To read {other}.")
-        extras = ", with boxes" * spec.boxes + "; training images get shifts and brightness changes" * bool(self._augment)
+        extras = ", with boxes" * spec.boxes + "; training images get shifts and brightness changes" * bool(
+            self._augment
+        )
         colour = "grey" if spec.channels == 1 else "colour"
-        lines.append(f"Working at {spec.width}x{spec.height} {colour} (--set task.size=WxH changes it){extras}.")
+        lines.append(
+            f"Working at {spec.width}x{spec.height} {colour} (--set task.size=WxH changes it){extras}."
+        )
         if counts[LEFT_OUT]:
-            lines.append(f"{counts[LEFT_OUT]:,} images are left out: a copy, or their group, is in a held-out split.")
+            lines.append(
+                f"{counts[LEFT_OUT]:,} images are left out: a copy, or their group, is in a held-out split."
+            )
         return lines

@@ -7,7 +7,8 @@ the pitch that six have, and shorter labels leave its right end empty.
 """
 
 import string
-from functools import cache
+from functools import cache, lru_cache
+from itertools import accumulate
 from typing import Annotated, Self
 
 import numpy as np
@@ -44,7 +45,11 @@ class Captcha(Task):
         self.spec = TaskSpec(width, _HEIGHT, 3, ALPHABET, (33, 35), settings.max_length, 33, boxes=True)
 
     def load(self, split: SplitName) -> Scenes:
-        count, low, high = self.settings.scenes or _SCENES[split], self.settings.min_length, self.spec.max_length
+        count, low, high = (
+            self.settings.scenes or _SCENES[split],
+            self.settings.min_length,
+            self.spec.max_length,
+        )
         random = np.random.RandomState([list(_SCENES).index(split), low, high])  # its stream never changes
         return cached_scenes(
             f"captcha-v{self.version}-{low}to{high}-{split}-{count}",
@@ -62,6 +67,12 @@ def _font() -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(DEFAULT_FONTS[0], 64)
 
 
+@lru_cache(maxsize=60_000)
+def _resized(symbol: int, degrees: int, width: int) -> Image.Image:
+    glyph = _glyph(symbol, degrees)
+    return glyph.resize((width, round(glyph.height * _HEIGHT / _CANVAS_HEIGHT)), Image.Resampling.BILINEAR)
+
+
 @cache
 def _glyph(symbol: int, degrees: int) -> Image.Image:
     mask = Image.new("L", (112, 112))
@@ -77,20 +88,28 @@ def _draw(random: np.random.RandomState, shortest: int, longest: int) -> Item:
     glyphs = list(map(_glyph, symbols, turns))
 
     # Resizing each glyph into its place gives the resized canvas for a fraction of the work.
-    edges = np.cumsum([_LEFT] + [glyph.width for glyph in glyphs])
-    edges = (edges * _width(length) / (edges[-1] - _LEFT + _MARGINS)).round().astype(int).tolist()
+    edges = list(accumulate((glyph.width for glyph in glyphs), initial=_LEFT))
+    target, canvas = _width(length), edges[-1] - _LEFT + _MARGINS
+    edges = [round(edge * target / canvas) for edge in edges]
     image, boxes = Image.new("RGB", (width, _HEIGHT), "white"), []
-    for glyph, left, right, top, colour in zip(glyphs, edges, edges[1:], tops, colours, strict=False):
-        top = round(min(top, _CANVAS_HEIGHT - glyph.height) * _HEIGHT / _CANVAS_HEIGHT)
-        size = right - left, round(glyph.height * _HEIGHT / _CANVAS_HEIGHT)
-        image.paste(tuple(colour), (left, top), glyph.resize(size, Image.Resampling.BILINEAR))
-        boxes.append((left, top, *size))
+    pen = ImageDraw.Draw(image)
+    for place, glyph in enumerate(glyphs):
+        corner = (
+            edges[place],
+            round(min(tops[place], _CANVAS_HEIGHT - glyph.height) * _HEIGHT / _CANVAS_HEIGHT),
+        )
+        mask = _resized(symbols[place], turns[place], edges[place + 1] - edges[place])
+        pen.bitmap(corner, mask, tuple(colours[place]))
+        boxes.append((*corner, *mask.size))
 
     x0, y0, x1, y1, start, end = random.randint((8, 15, -8, 27, 0, 180), (13, 27, 1, 46, 21, 201)).tolist()
-    ImageDraw.Draw(image).arc((x0, y0, width + x1, y1), start, end, tuple(colours[-1]))
-    planes = np.stack([np.asarray(plane) for plane in image.split()])
+    pen.arc((x0, y0, width + x1, y1), start, end, tuple(colours[-1]))
+    planes = np.frombuffer(bytearray().join(image.tobytes("raw", band) for band in "RGB"), np.uint8).reshape(
+        3, -1
+    )
     dots = random.randint(0, (_HEIGHT - 1) * width - 1, (2, 125 * width // _WIDTH, 1))
     dots = (dots + np.array([0, 1, width, width + 1])).reshape(2, -1)
     for places, colour in zip(dots, colours[-3:-1], strict=True):
-        planes.reshape(3, -1)[:, places] = np.array(colour, np.uint8)[:, None]
-    return planes.transpose(1, 2, 0), symbols, np.array(boxes)
+        for plane, value in zip(planes, colour, strict=True):
+            plane[places] = value
+    return planes.reshape(3, _HEIGHT, width).transpose(1, 2, 0), symbols, np.array(boxes)

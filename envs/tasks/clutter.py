@@ -40,7 +40,9 @@ class ClutteredTask(Task):
         boxes = torch.cat([corner, side, side], 1)[:, None].float()
         return Scenes(canvas.unflatten(2, (size, size)), chosen.labels, boxes)
 
-    def _scatter_pieces(self, canvas: Tensor, sprites: Tensor, rows: Tensor, draws: Draws, count: int) -> None:
+    def _scatter_pieces(
+        self, canvas: Tensor, sprites: Tensor, rows: Tensor, draws: Draws, count: int
+    ) -> None:
         total, channels, side, _ = sprites.shape
         size = self.spec.width
         others = (rows[:, None] + 1 + draws.integers(max(1, total - 1), count)) % total

@@ -61,12 +61,16 @@ def list_signs(root: Path, split: SplitName) -> list[tuple[Path, int]]:
     signs = [sign for table in tables for sign in read_table(table, table.parent)]
     tracks = [(label, file.name.partition("_")[0]) for file, label in signs]
     held_out = set(sorted(set(tracks))[9::10])
-    return [sign for sign, track in zip(signs, tracks, strict=True) if (track in held_out) == (split == "val")]
+    return [
+        sign for sign, track in zip(signs, tracks, strict=True) if (track in held_out) == (split == "val")
+    ]
 
 
 def read_table(table: Path, images: Path) -> list[tuple[Path, int]]:
     with table.open(newline="", encoding="utf-8") as file:
-        return [(images / row["Filename"], int(row["ClassId"])) for row in csv.DictReader(file, delimiter=";")]
+        return [
+            (images / row["Filename"], int(row["ClassId"])) for row in csv.DictReader(file, delimiter=";")
+        ]
 
 
 def read_sign(file: Path) -> np.ndarray:

@@ -56,7 +56,9 @@ class Svhn(Task):
             items = (item for folder, rows in chosen for item in read_numbers(folder, rows, self.spec.width))
             return sum(len(rows) for _, rows in chosen), items
 
-        return cached_scenes(f"svhn-v{self.version}-{self.spec.width}-{split}{'-extra' * extra}", self.spec, make)
+        return cached_scenes(
+            f"svhn-v{self.version}-{self.spec.width}-{split}{'-extra' * extra}", self.spec, make
+        )
 
     def compose(self, items: Scenes, rows: Tensor, draws: Draws, training: bool) -> Scenes:
         scenes = items.take(rows)

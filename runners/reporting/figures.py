@@ -20,9 +20,17 @@ INK = "#222222"
 _LEGEND = 10  # rows; past that the legend names agents only
 _DASHES = ("-", "--", ":", "-.")
 _STYLE = {
-    **dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color", "grid.color"), INK),
+    **dict.fromkeys(
+        ("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color", "grid.color"), INK
+    ),
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "text.parse_math", "legend.frameon"), False),
-    **{"svg.fonttype": "none", "svg.hashsalt": "glimpsegym", "axes.grid": True, "grid.alpha": 0.12, "legend.fontsize": 9},
+    **{
+        "svg.fonttype": "none",
+        "svg.hashsalt": "glimpsegym",
+        "axes.grid": True,
+        "grid.alpha": 0.12,
+        "legend.fontsize": 9,
+    },
 }
 
 
@@ -44,7 +52,16 @@ def _styled(board: Board) -> Iterator[tuple[Row, dict]]:
         fill = ("full", "none", "left", "top")[variant % 4]
         # The space keeps a name that starts with an underscore, which matplotlib would hide.
         label = f" {printable(name)}" if name else None
-        yield row, {"color": colour, "marker": marker, "fillstyle": fill, "linestyle": _DASHES[variant % 4], "label": label}
+        yield (
+            row,
+            {
+                "color": colour,
+                "marker": marker,
+                "fillstyle": fill,
+                "linestyle": _DASHES[variant % 4],
+                "label": label,
+            },
+        )
 
 
 def _against_cost(metric: str) -> Callable[[Axes, Board], None]:
@@ -52,15 +69,27 @@ def _against_cost(metric: str) -> Callable[[Axes, Board], None]:
         rivals = []
         for row, style in _styled(board):
             if (cost := row.mean(metric)) and (accuracy := row.mean(ACCURACY)) is not None:
-                axes.errorbar(cost, accuracy, row.margin(ACCURACY), capsize=3, markersize=8, **style | {"linestyle": ""})
+                axes.errorbar(
+                    cost, accuracy, row.margin(ACCURACY), capsize=3, markersize=8, **style | {"linestyle": ""}
+                )
                 rivals += [(cost, accuracy)] * row.contends
         if front := pareto_front(rivals):
-            axes.step(*zip(*front, strict=True), where="post", color=INK, alpha=0.4, linewidth=1, label=" Pareto front")
+            axes.step(
+                *zip(*front, strict=True),
+                where="post",
+                color=INK,
+                alpha=0.4,
+                linewidth=1,
+                label=" Pareto front",
+            )
         if axes.has_data():
             axes.set_xscale("log")
             low, high = axes.get_xlim()
             axes.set_xlim(low / 1.4, high * 1.4)
-            axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)), minor_formatter=NullFormatter())
+            axes.xaxis.set(
+                major_locator=LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)),
+                minor_formatter=NullFormatter(),
+            )
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
 
     return draw
@@ -78,9 +107,20 @@ def _by_glimpse(axes: Axes, board: Board) -> None:
 def _learning(by_time: bool) -> Callable[[Axes, Board], None]:
     def draw(axes: Axes, board: Board) -> None:
         for row, style in _styled(board):
-            for seed, (_, config, record) in enumerate(result for result in row.results if result.record.history):
-                x = [point.seconds if by_time else point.step * config.train.batch_size for point in record.history]
-                axes.plot(x, [point.character_accuracy for point in record.history], markersize=3, linewidth=1.2, **style | ({"label": None} if seed else {}))
+            for seed, (_, config, record) in enumerate(
+                result for result in row.results if result.record.history
+            ):
+                x = [
+                    point.seconds if by_time else point.step * config.train.batch_size
+                    for point in record.history
+                ]
+                axes.plot(
+                    x,
+                    [point.character_accuracy for point in record.history],
+                    markersize=3,
+                    linewidth=1.2,
+                    **style | ({"label": None} if seed else {}),
+                )
         axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
 
@@ -89,7 +129,12 @@ def _learning(by_time: bool) -> Callable[[Axes, Board], None]:
 
 CHARTS = {  # file name: caption, x axis, which scenes, and how to draw it
     "flops": ("Accuracy against computation", "FLOPs per image", "test", _against_cost("flops")),
-    "values": ("Accuracy against values read", "input values per image", "test", _against_cost("values_read")),
+    "values": (
+        "Accuracy against values read",
+        "input values per image",
+        "test",
+        _against_cost("values_read"),
+    ),
     "glimpses": ("Accuracy against glimpses used", "glimpses, the opening one included", "test", _by_glimpse),
     "time": ("Learning by time", "seconds of training", "validation", _learning(by_time=True)),
     "scenes": ("Learning by scenes seen", "training scenes", "validation", _learning(by_time=False)),
@@ -120,6 +165,12 @@ def charts(board: Board) -> dict[str, str]:
                 low, high = axes.get_ylim()
                 axes.set_ylim(max(low, -0.02), min(high, 1 + 0.04 * (1 - max(low, 0))))
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
-                axes.legend(loc="upper center", bbox_to_anchor=(0.45, -0.17), ncols=3, columnspacing=1, handletextpad=0.2)
+                axes.legend(
+                    loc="upper center",
+                    bbox_to_anchor=(0.45, -0.17),
+                    ncols=3,
+                    columnspacing=1,
+                    handletextpad=0.2,
+                )
                 made[name] = to_svg(drawn)
     return made

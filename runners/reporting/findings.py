@@ -31,7 +31,9 @@ def _named(rows: list[Row]) -> str:
 def findings(board: Board) -> list[str]:
     rows = sorted((row for row in board.rows if row.contends), key=_accuracy, reverse=True)
     if len(rows) < 2:
-        return [f"{row.label} has {_accuracy(row):.1%} {board.accuracy_name}, with no rival here." for row in rows]
+        return [
+            f"{row.label} has {_accuracy(row):.1%} {board.accuracy_name}, with no rival here." for row in rows
+        ]
     best, *others = rows
     if any(len(row.results) < 2 for row in rows):
         sentences = [
@@ -49,10 +51,15 @@ def findings(board: Board) -> list[str]:
             f"{best.label} is the most accurate, with {_accuracy(best):.1%} {board.accuracy_name}.",
             "Its lead over every other is beyond the noise (Welch's t-test, 5%).",
         ]
-    costed = sorted(((flops, row) for row in rows if (flops := row.mean("flops")) and row.record.rule != "no policy"), key=lambda pair: pair[0])
+    costed = sorted(
+        ((flops, row) for row in rows if (flops := row.mean("flops")) and row.record.rule != "no policy"),
+        key=lambda pair: pair[0],
+    )
     if len(costed) > 1:
         (least, cheapest), (most, dearest) = costed[0], costed[-1]
-        sentences.append(f"{cheapest.label} is the cheapest, at {compact(least)} FLOPs an image; {dearest.label} takes {most / least:.1f} times that.")
+        sentences.append(
+            f"{cheapest.label} is the cheapest, at {compact(least)} FLOPs an image; {dearest.label} takes {most / least:.1f} times that."
+        )
     return sentences
 
 
@@ -62,8 +69,17 @@ def cautions(board: Board) -> list[str]:
     for row in board.rows:
         budgets.setdefault(row.config.budget, []).append(row)
     if len(budgets) > 1:
-        notes.append("Unequal budgets: " + "; ".join(f"{_named(rows)}: {budget}" for budget, rows in budgets.items()) + ".")
-    timed = {(r.config.hardware, r.config.train.threads) for row in board.rows for r in row.results if r.config.minutes}
+        notes.append(
+            "Unequal budgets: "
+            + "; ".join(f"{_named(rows)}: {budget}" for budget, rows in budgets.items())
+            + "."
+        )
+    timed = {
+        (r.config.hardware, r.config.train.threads)
+        for row in board.rows
+        for r in row.results
+        if r.config.minutes
+    }
     if len(timed) > 1:
         notes.append("Unequal budgets: these timed runs had different hardware or threads.")
     if shown := [row for row in board.rows if not row.contends]:

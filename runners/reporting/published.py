@@ -18,9 +18,15 @@ def published(row: Row) -> tuple[float, str] | None:
     if config.task == "svhn" and row.mean("scenes") != _SVHN_TEST:
         return None  # a subset
     svhn = config.task == "svhn"
-    if settings.get("size") == (32 if svhn else 100) and (error := _ERRORS.get(config.task, {}).get(config.agent)):
+    if settings.get("size") == (32 if svhn else 100) and (
+        error := _ERRORS.get(config.task, {}).get(config.agent)
+    ):
         return 1 - error / 100, f"whole label, {_CRAM}"
-    as_published = settings.get("size") == 64 if svhn else (settings.get("min_length"), settings.get("max_length")) == (4, 6)
+    as_published = (
+        settings.get("size") == 64
+        if svhn
+        else (settings.get("min_length"), settings.get("max_length")) == (4, 6)
+    )
     figure = _CHARACTERS.get(config.task, {}).get(config.agent)
     if figure and as_published and row.record.supervision != "labels":
         return figure / 100, f"characters, {_THESIS}" + "; our scenes are a reconstruction" * (not svhn)

@@ -122,7 +122,16 @@ def read_results(folder: Path) -> list[Result]:
         except UsageError as error:
             notice(f"Left out: {error}")
     order = list(_LOOKS)
-    return sorted(results, key=lambda r: (r.config.task, order.index(r.config.agent) if r.config.agent in order else len(order), r.config.agent, [(len(v), v) for v in r.config.overrides.values()], r.config.seed))
+    return sorted(
+        results,
+        key=lambda r: (
+            r.config.task,
+            order.index(r.config.agent) if r.config.agent in order else len(order),
+            r.config.agent,
+            [(len(v), v) for v in r.config.overrides.values()],
+            r.config.seed,
+        ),
+    )
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -136,18 +145,27 @@ def _told_apart(names: list[str], *details: list[str]) -> list[str]:
     """Adds each detail in turn to the names that still collide, where it helps."""
     for detail in details:
         kinds = {name: {d for n, d in zip(names, detail, strict=True) if n == name} for name in names}
-        names = [f"{name} ({d})" if len(kinds[name]) > 1 else name for name, d in zip(names, detail, strict=True)]
+        names = [
+            f"{name} ({d})" if len(kinds[name]) > 1 else name for name, d in zip(names, detail, strict=True)
+        ]
     return names
 
 
 def _settings(config: RunConfig, tasks: bool, hidden: Iterable[tuple[str, str]] = ()) -> list[str]:
-    pairs = (pair for pair in config.overrides.items() if pair[0].startswith("task.") == tasks and pair not in hidden)
+    pairs = (
+        pair
+        for pair in config.overrides.items()
+        if pair[0].startswith("task.") == tasks and pair not in hidden
+    )
     return [f"{key.removeprefix('agent.').removeprefix('task.')}={value}" for key, value in pairs]
 
 
 def _rows(results: list[Result]) -> list[Row]:
     # Two runs of one recipe and seed are one draw, not two: counting both would narrow the interval.
-    groups = [list({r.config.seed: r for r in group}.values()) for group in _grouped(results, lambda r: r.config.recipe)]
+    groups = [
+        list({r.config.seed: r for r in group}.values())
+        for group in _grouped(results, lambda r: r.config.recipe)
+    ]
     configs = [group[0].config for group in groups]
     common = set.intersection(*(set(config.overrides.items()) for config in configs))
     names = [":".join([config.agent, *_settings(config, False, common)]) for config in configs]

@@ -35,7 +35,9 @@ class Study:
             raise UsageError(f"{self.path} is a single run: give the folder that holds it")
         found = read_results(self.path)
         if not found:
-            raise UsageError(f"there are no finished runs in {self.path}: make some with `glimpsegym compare --out`")
+            raise UsageError(
+                f"there are no finished runs in {self.path}: make some with `glimpsegym compare --out`"
+            )
         self._boards = boards(found)
         self.results = list(map(_flat, found))
         """The contents of `results.json`: one object per run."""
@@ -54,7 +56,9 @@ class Study:
         return captured.get()
 
     def _repr_html_(self) -> str:
-        return summary_html(self._boards, [data_url(pictures.side_by_side(*_pictured(board))) for board in self._boards])
+        return summary_html(
+            self._boards, [data_url(pictures.side_by_side(*_pictured(board))) for board in self._boards]
+        )
 
     def _write(self) -> None:
         folder, drawn = self.path, list(map(charts, self._boards))
@@ -79,7 +83,9 @@ def _pictured(board: Board) -> tuple[dict[str, Replay], range]:
 
 
 def _markdown(board: Board) -> str:
-    title, *notes = (tables.markdown_text(printable(text)) for text in (board.title, *findings(board), *cautions(board)))
+    title, *notes = (
+        tables.markdown_text(printable(text)) for text in (board.title, *findings(board), *cautions(board))
+    )
     return f"## {title}\n\n{tables.markdown(board)}\n{' '.join(notes)}\n"
 
 
@@ -87,14 +93,26 @@ def _flat(result: Result) -> dict[str, Any]:
     folder, config, record = result
     names = {"agent": config.agent, "task": config.task, "seed": config.seed, "run": folder.path.name}
     setup = {"preset": config.preset, "settings": config.overrides, "budget": config.budget}
-    return names | record.test | setup | record.model_dump(include={"steps", "seconds", "supervision", "rule", "test_fingerprint", "validation"})
+    return (
+        names
+        | record.test
+        | setup
+        | record.model_dump(
+            include={"steps", "seconds", "supervision", "rule", "test_fingerprint", "validation"}
+        )
+    )
 
 
 def check_outputs(folder: Path) -> None:
     """A study may start in a new or empty folder, or go on in one that holds runs."""
     if folder.is_file() or (folder / CONFIG).exists():
         raise UsageError(f"{folder} is a file or a single run: choose another --out")
-    if folder.exists() and any(folder.iterdir()) and not run_folders(folder) and not any(folder.glob(f"*/{LOCK}")):
+    if (
+        folder.exists()
+        and any(folder.iterdir())
+        and not run_folders(folder)
+        and not any(folder.glob(f"*/{LOCK}"))
+    ):
         raise UsageError(f"{folder} is not a study and is not empty: choose another --out")
 
 

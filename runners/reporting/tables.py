@@ -33,11 +33,15 @@ class Column(NamedTuple):
 
 
 def compact(number: float) -> str:
-    size, suffix = next((pair for pair in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if number >= 0.9995 * pair[0]), (1, ""))
+    size, suffix = next(
+        (pair for pair in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if number >= 0.9995 * pair[0]), (1, "")
+    )
     return f"{number / size:.3g}{suffix}"
 
 
-def _number(metric: str, form: Callable[[float], str], interval: bool = False, split: str = "test") -> Callable[[Row], Cell]:
+def _number(
+    metric: str, form: Callable[[float], str], interval: bool = False, split: str = "test"
+) -> Callable[[Row], Cell]:
     def cell(row: Row) -> Cell:
         if (mean := row.mean(metric, split)) is None:
             return Cell("-")
@@ -60,7 +64,9 @@ def _steps(row: Row) -> Cell:
 def columns(board: Board, only: Sequence[str] | None = None) -> list[Column]:
     """The columns that have something to show."""
     percent = "{:.2%}".format
-    makers: dict[str, Callable[[Row], Cell]] = {"agent": lambda row: Cell(row.label + "*" * (not row.contends))}
+    makers: dict[str, Callable[[Row], Cell]] = {
+        "agent": lambda row: Cell(row.label + "*" * (not row.contends))
+    }
     if board.sequence:
         makers["characters"] = _number("character_accuracy", percent, True)
     makers |= {
@@ -77,7 +83,9 @@ def columns(board: Board, only: Sequence[str] | None = None) -> list[Column]:
         "supervision": lambda row: Cell(row.record.supervision),
         "rule": lambda row: Cell(row.record.rule),
     }
-    made = (Column(name, list(map(make, board.rows))) for name, make in makers.items() if not only or name in only)
+    made = (
+        Column(name, list(map(make, board.rows))) for name, make in makers.items() if not only or name in only
+    )
     return [column for column in made if any(cell.text != "-" for cell in column.cells)]
 
 
@@ -92,12 +100,18 @@ def terminal(board: Board, width: int) -> list[Table]:
     first, *rest = columns(board)
     parts = [[first]]
     for column in rest:
-        if len(parts[-1]) > 1 and sum(max(len(c.name), *(len(cell.text) for cell in c.cells)) + 2 for c in [*parts[-1], column]) > width:
+        if (
+            len(parts[-1]) > 1
+            and sum(max(len(c.name), *(len(cell.text) for cell in c.cells)) + 2 for c in [*parts[-1], column])
+            > width
+        ):
             parts.append([first])
         parts[-1].append(column)
     tables = []
     for part in parts:
-        table = Table(box=box.SIMPLE_HEAD, padding=(0, 1), collapse_padding=True, pad_edge=False, show_edge=False)
+        table = Table(
+            box=box.SIMPLE_HEAD, padding=(0, 1), collapse_padding=True, pad_edge=False, show_edge=False
+        )
         header, *lines = _lines(part, Text)
         for name, column in zip(header, part, strict=True):
             table.add_column(name, justify="right" if column.numeric else "left", overflow="fold")
@@ -128,20 +142,45 @@ _LATEX = str.maketrans(
 def latex(board: Board) -> str:
     """It needs the booktabs package."""
     table = columns(board)
-    header, *lines = (" & ".join(line) + r" \\" for line in _lines(table, lambda text: text.translate(_LATEX)))
+    header, *lines = (
+        " & ".join(line) + r" \\" for line in _lines(table, lambda text: text.translate(_LATEX))
+    )
     layout = "".join("r" if column.numeric else "l" for column in table)
-    body = [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", header, r"\midrule", *lines, r"\bottomrule", r"\end{tabular}"]
-    return "\n".join([r"\begin{table}", r"\centering", rf"\caption{{{printable(board.title).translate(_LATEX)}}}", *body, r"\end{table}", ""])
+    body = [
+        rf"\begin{{tabular}}{{{layout}}}",
+        r"\toprule",
+        header,
+        r"\midrule",
+        *lines,
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(
+        [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{printable(board.title).translate(_LATEX)}}}",
+            *body,
+            r"\end{table}",
+            "",
+        ]
+    )
 
 
 def spreadsheet(runs: list[dict[str, Any]]) -> str:
     """One line per run. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
 
     def flat(run: dict[str, Any]) -> dict[str, Any]:
-        cells = run | {f"validation_{name}": run["validation"].get(name) for name in ("sequence_accuracy", "character_accuracy")}
+        cells = run | {
+            f"validation_{name}": run["validation"].get(name)
+            for name in ("sequence_accuracy", "character_accuracy")
+        }
         cells["settings"] = " ".join(f"{key}={value}" for key, value in run["settings"].items())
         del cells["validation"]
-        return {k: f"'{v}" if isinstance(v, str) and re.match(r"\s*[=+\-@]|[\t\r]", v) else v for k, v in cells.items()}
+        return {
+            k: f"'{v}" if isinstance(v, str) and re.match(r"\s*[=+\-@]|[\t\r]", v) else v
+            for k, v in cells.items()
+        }
 
     text, lines = io.StringIO(), list(map(flat, runs))
     writer = csv.DictWriter(text, list(dict.fromkeys(name for line in lines for name in line)))

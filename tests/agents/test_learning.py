@@ -1,0 +1,98 @@
+import pytest
+import torch
+
+from glimpsegym.agents.checks import SPECS, random_scenes
+from glimpsegym.agents.registry import AGENTS
+from glimpsegym.agents.soft import Soft
+from glimpsegym.envs.task import FrozenScenes, SceneStream
+from glimpsegym.runners import train
+from glimpsegym.runners.config import TrainSettings
+from glimpsegym.runners.cost import flops, mean_flops
+from glimpsegym.runners.metrics import score
+from glimpsegym.runners.stepper import Stepper
+
+STEPS = {
+    "soft": 60,
+    "cnn": 60,
+    "crop": 30,
+    "ram-oracle": 40,
+    "ram": 200,
+    "cram": 200,
+    "dram": 200,
+    "draw": 200,
+    "scout": 200,
+}
+
+
+def trained(name, task, steps, **settings):
+    cls = AGENTS.find(name)
+    chosen, training = cls.configure(task.spec, "small", settings)
+    stepper = Stepper(cls.build(task.spec, chosen), SceneStream(task, 0), TrainSettings(**training))
+    for step in range(steps):
+        stepper(step / steps)
+    return stepper.agent
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_it_learns_to_find_and_read_a_mark(name, marks):
+    metrics = score(trained(name, marks, STEPS[name]), FrozenScenes(marks, "test")).metrics()
+    assert metrics["sequence_accuracy"] > 0.9  # chance is 0.25
+    assert name == "cnn" or metrics["on_target"] > 0.7  # chance is 0.1
+
+
+def test_random_glimpses_seldom_hold_the_mark_and_cover_the_image(marks):
+    agent, scenes = trained("ram-random", marks, 1), FrozenScenes(marks, "test")
+    assert score(agent, scenes).metrics()["on_target"] < 0.3
+
+
+def test_scout_stops_early_and_its_cost_is_that_of_batches_of_one(marks):
+    agent, scenes = trained("scout", marks, 120, glimpses=3), FrozenScenes(marks, "val", 24)
+    full = score(agent, scenes).metrics()
+    agent.calibrate(scenes)
+    board = score(agent, scenes)
+    assert board.metrics()["glimpses"] < full["glimpses"] == 4
+    assert board.metrics()["sequence_accuracy"] >= full["sequence_accuracy"]
+    agent.threshold.fill_(agent.trace(scenes.take(slice(24))).certainties[:, 1].median() + 1e-5)
+    each = [flops(agent, scenes.take(slice(row, row + 1))) for row in range(24)]
+    assert len(set(each)) > 1 and mean_flops(agent, scenes, score(agent, scenes)) == pytest.approx(
+        sum(each) / 24
+    )
+
+
+@pytest.mark.parametrize("mode", ["symbol", "image"])
+def test_the_spatial_transformer_reaches_the_output(mode):
+    spec = SPECS[1]
+    agent, scenes = (
+        Soft.build(spec, Soft.configure(spec, "small", {"transformer": mode})[0]),
+        random_scenes(spec, 2),
+    )
+    before = agent.trace(scenes).confidences
+    torch.nn.init.ones_(agent.transformer.localisation.bias)
+    assert not torch.allclose(agent.trace(scenes).confidences, before)
+
+
+def test_soft_learns_from_labels_alone_and_then_reports_no_iou(marks):
+    agent = trained("soft", marks, 80, boxes=False)
+    metrics = score(agent, FrozenScenes(marks, "test")).metrics()
+    assert (agent.supervision, metrics["iou"]) == ("labels", None) and metrics["sequence_accuracy"] > 0.9
+
+
+@pytest.mark.slow
+def test_a_learned_policy_beats_random_glimpses_on_clutter(real_data, tmp_path):
+    real_data("mnist")
+    errors = {}
+    for name in ("ram", "ram-random"):
+        run = train(
+            name, "cluttered-mnist", steps=1000, out=tmp_path / name, settings={"train.test_scenes": 1000}
+        )
+        errors[name] = 1 - run.metrics["sequence_accuracy"]
+    assert errors["ram"] < 0.12 and errors["ram-random"] > 2 * errors["ram"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ram", "cram"])
+def test_hard_attention_walks_along_a_captcha(name, tmp_path):
+    run = train(
+        name, "captcha", steps=600, out=tmp_path, settings={"task.scenes": 8000, "train.test_scenes": 500}
+    )
+    assert run.metrics["character_accuracy"] > 0.6 and run.metrics["on_target"] > 0.8

@@ -1,0 +1,124 @@
+"""What must hold for every agent."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from glimpsegym.agents import check_agent
+from glimpsegym.agents.checks import SPECS, random_scenes
+from glimpsegym.agents.ram import Ram
+from glimpsegym.agents.registry import AGENTS
+from glimpsegym.envs import make_task
+from glimpsegym.envs.registry import TASKS
+from glimpsegym.envs.task import SceneStream
+from glimpsegym.runners.config import TrainSettings
+from glimpsegym.runners.stepper import Stepper
+
+NAMES, TASK_NAMES = list(AGENTS), list(TASKS)
+WORDS = SPECS[1]
+
+
+def build(name, spec, preset="small", **settings):
+    cls = AGENTS.find(name)
+    return cls.build(spec, cls.configure(spec, preset, settings)[0])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_passes_the_checks_that_users_get(name):
+    assert check_agent(AGENTS.find(name)) is None
+
+
+def test_the_checks_catch_a_policy_without_a_gradient():
+    class Deaf(Ram):
+        def move(self, seen, state, advance):
+            move = super().move(seen, state, advance)
+            return move._replace(log_prob=move.log_prob.detach(), entropy=None)
+
+    with pytest.raises(AssertionError, match="no gradient reaches location_network"):
+        check_agent(Deaf)
+
+
+def test_the_checks_catch_sampling_at_test_time():
+    class Restless(Ram):
+        def move(self, seen, state, advance):
+            move = super().move(seen, state, advance)
+            return move._replace(centre=torch.rand_like(move.centre))
+
+    with pytest.raises(AssertionError, match="two evaluations differ"):
+        check_agent(Restless)
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=["one", "many"])
+@pytest.mark.parametrize("name", NAMES)
+def test_the_paper_preset_and_a_batch_of_one_take_steps(name, spec, noise_task):
+    for preset in ("paper", "small"):
+        agent = build(name, spec, preset)
+        training = TrainSettings(**{**type(agent).configure(spec, preset, {})[1], "batch_size": 1})
+        before = [weights.detach().clone() for weights in agent.parameters()]
+        stepper = Stepper(agent, SceneStream(noise_task(spec), 0), training)
+        assert all(stepper(0.5)["loss"].isfinite() for _ in range(2))
+        assert not all(map(torch.equal, before, agent.parameters()))
+        assert agent.trace(random_scenes(spec, 2)).confidences.isfinite().all()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_padding_changes_no_loss(name):
+    scenes = random_scenes(WORDS, 6)
+    longer = replace(WORDS, max_length=5)
+    padded = scenes._replace(
+        labels=torch.nn.functional.pad(scenes.labels, (0, 2), value=WORDS.end),
+        boxes=torch.nn.functional.pad(scenes.boxes, (0, 0, 0, 2)),
+    )
+    agent = build(name, WORDS).eval()
+    twin = type(agent).build(longer, agent.settings).eval()
+    twin.load_state_dict(agent.state_dict())
+    torch.testing.assert_close(agent.loss(scenes), twin.loss(padded))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_model_carries_over_to_a_wider_image(name):
+    agent, wide = build(name, WORDS), replace(WORDS, width=120, max_length=6)
+    twin = type(agent).build(wide, agent.settings)
+    twin.load_state_dict(agent.state_dict())
+    assert twin.trace(random_scenes(wide, 6)).symbols.shape == (6, 7)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if not AGENTS.find(name).given_boxes])
+def test_the_trace_owes_nothing_to_labels_or_boxes(name):
+    agent, scenes, others = build(name, WORDS), random_scenes(WORDS, 4), random_scenes(WORDS, 4)
+    assert torch.equal(
+        agent.trace(scenes).confidences, agent.trace(others._replace(images=scenes.images)).confidences
+    )
+
+
+class NoHostTensors(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        for value in tree_leaves((args, kwargs)):
+            assert not (isinstance(value, torch.Tensor) and value.is_cpu and value.ndim), (
+                f"{func} got a CPU tensor"
+            )
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=["one", "many"])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_step_never_waits_for_the_host(name, spec, noise_task):
+    agent, stream = build(name, spec).to("meta"), SceneStream(noise_task(spec), 0, "meta")
+    with NoHostTensors():
+        agent.loss(stream.next(2))["loss"].backward()
+    assert any(weights.grad is not None for weights in agent.parameters())
+
+
+@pytest.mark.parametrize("name", TASK_NAMES)
+def test_scene_making_never_waits_for_the_host(name, noise_task):
+    task = make_task(name)
+    side = 15 if "gtsrb" in name else 28
+    stored = replace(task.spec, width=side, height=side) if hasattr(task, "pieces_per_pixel") else task.spec
+    task.load = noise_task(stored).load
+    stream = SceneStream(task, 0, "meta")
+    stream.next(2)  # constants move to the device once
+    with NoHostTensors():
+        assert stream.next(2).images.shape == (2, task.spec.channels, task.spec.height, task.spec.width)

@@ -1,0 +1,251 @@
+import errno
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from glimpsegym.agents.registry import AGENTS
+from glimpsegym.agents.scout import Scout
+from glimpsegym.envs import UsageError
+from glimpsegym.envs.registry import TASKS
+from glimpsegym.runners import load, resume, train
+from glimpsegym.runners.folder import RunFolder
+from glimpsegym.runners.stepper import Stepper
+
+QUICK = {"train.batch_size": 4, "train.test_scenes": 4}
+COMMAND = [
+    "train",
+    "cram",
+    "captcha",
+    "--set",
+    "task.scenes=24",
+    "--set",
+    "train.batch_size=4",
+    "--device",
+    "cpu",
+]
+
+
+def weights(folder):
+    return (folder / "weights.safetensors").read_bytes()
+
+
+@contextmanager
+def at_step(number, action):
+    """Calls `action` with the stepper just before that step."""
+    real, count = Stepper.__call__, iter(range(1, 10**6))
+
+    def step(self, progress):
+        if next(count) == number:
+            action(self)
+        return real(self, progress)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Stepper, "__call__", step)
+        yield
+
+
+def crash(_):
+    raise SystemError
+
+
+@pytest.mark.parametrize("task", list(TASKS))
+@pytest.mark.parametrize("agent", list(AGENTS))
+def test_every_agent_trains_saves_loads_and_is_drawn_on_every_task(
+    agent, task, small_task, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("glimpsegym.runners.cost.TIMED_SCENES", 1)
+    made = small_task(task)
+    if AGENTS.find(agent).given_boxes and not made.spec.boxes:
+        with pytest.raises(UsageError, match="needs the true boxes"):
+            train(agent, made, steps=1, out=tmp_path)
+        return
+    monkeypatch.setattr(made, "fingerprint", lambda: "")
+    run = train(agent, made, steps=1, out=tmp_path, settings={"train.batch_size": 2, "train.test_scenes": 2})
+    assert (
+        run.metrics["flops"] > 0
+        and run.metrics["latency_ms"] > 0
+        and 0 <= run.metrics["character_accuracy"] <= 1
+    )
+    assert run.show().width > 2 * made.spec.width
+
+
+def test_a_seed_gives_the_same_weights_and_leaves_torch_alone(marks, tmp_path):
+    state = torch.get_rng_state()
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        train(
+            "cram",
+            marks,
+            steps=4,
+            seed=seed,
+            out=tmp_path / name,
+            settings=QUICK | {"train.threads": 2},
+            device="cpu",
+        )
+    assert weights(tmp_path / "a") == weights(tmp_path / "b") != weights(tmp_path / "c")
+    assert torch.equal(state, torch.get_rng_state()) and torch.get_num_threads() == 1
+
+
+def test_the_test_split_is_opened_only_once_the_weights_are_chosen(marks, tmp_path, monkeypatch):
+    opened, real = [], marks.load
+    monkeypatch.setattr(
+        marks,
+        "load",
+        lambda split: opened.append((split, (tmp_path / "weights.safetensors").exists())) or real(split),
+    )
+    train("scout", marks, steps=3, out=tmp_path, settings=QUICK)
+    assert {chosen for split, chosen in opened if split == "test"} == {True}
+
+
+@pytest.mark.parametrize(("agent", "optimiser"), [("cram", "adam"), ("soft", "sgd"), ("ram-random", "adam")])
+def test_a_crashed_run_resumes_to_the_same_weights(agent, optimiser, marks, tmp_path):
+    settings = QUICK | {"train.checkpoint_seconds": 0, "train.optimiser": optimiser}
+    train(agent, marks, steps=8, out=tmp_path / "whole", settings=settings, device="cpu")
+    with at_step(5, crash), pytest.raises(SystemError):
+        train(agent, marks, steps=8, out=tmp_path / "broken", settings=settings, device="cpu")
+    resume(tmp_path / "broken", task=marks, device="cpu")
+    assert weights(tmp_path / "whole") == weights(tmp_path / "broken")
+
+
+def test_tensorboard_gets_each_step_once_after_a_resume(marks, tmp_path, monkeypatch):
+    monkeypatch.setattr("glimpsegym.runners.trainer._TICK", 0)
+    with at_step(5, crash), pytest.raises(SystemError):
+        train("ram", marks, steps=6, out=tmp_path, settings=QUICK)
+    resume(tmp_path, task=marks)
+    events = EventAccumulator(str(tmp_path / "events")).Reload()
+    assert [event.step for event in events.Scalars("train/reward")] == [1, 2, 3, 4, 5, 6]
+    assert {"train/loss", "validation/character_accuracy"} <= set(events.Tags()["scalars"])
+    assert events.Tags()["images"] == ["glimpses"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_prints_the_command_that_continues(number, marks, tmp_path, capsys):
+    with at_step(3, lambda _: signal.raise_signal(number)), pytest.raises(KeyboardInterrupt):
+        train("scout", marks, steps=9, out=tmp_path, settings=QUICK)
+    assert f"glimpsegym resume {tmp_path}" in capsys.readouterr().err
+    assert RunFolder(tmp_path).tensors("checkpoint.safetensors")[1]["step"] == 3
+
+
+def test_nan_stops_the_run_and_keeps_the_last_good_weights(marks, tmp_path):
+    def poison(stepper):
+        stepper.agent.classifier.weight.data.fill_(torch.nan)
+
+    with at_step(3, poison), pytest.raises(UsageError, match=r"(?s)NaN.*train\.rate"):
+        train("scout", marks, steps=9, out=tmp_path, settings=QUICK | {"train.checkpoint_seconds": 0})
+    assert all(value.isfinite().all() for value in load(tmp_path).agent.state_dict().values())
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(marks, tmp_path):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        at_step(3, lambda _: patch.setattr(os, "fsync", full)),
+        pytest.raises(UsageError, match="No space left"),
+    ):
+        train("scout", marks, steps=9, out=tmp_path, settings=QUICK | {"train.checkpoint_seconds": 0})
+    assert RunFolder(tmp_path).tensors("checkpoint.safetensors")[1]["step"] == 2
+    assert not list(tmp_path.glob("*.partial"))
+
+
+def test_nothing_is_overwritten_and_no_run_is_trained_twice_at_once(marks, tmp_path, captcha_run):
+    (tmp_path / "notes.txt").write_text("mine")
+    for out, message in (
+        (tmp_path, "not a run"),
+        (tmp_path / "notes.txt", "not a run"),
+        (captcha_run.path, "finished run"),
+    ):
+        with pytest.raises(UsageError, match=message):
+            train("scout", marks, steps=1, out=out)
+    assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+
+    def intrude(_):
+        with pytest.raises(UsageError, match="another process"):
+            resume(tmp_path / "run", task=marks)
+
+    with at_step(1, intrude):
+        train("scout", marks, steps=1, out=tmp_path / "run", settings=QUICK)
+
+
+def test_resuming_on_other_data_is_refused(marks, noise_task, tmp_path):
+    with at_step(1, crash), pytest.raises(SystemError):
+        train("scout", marks, steps=2, out=tmp_path)
+    with pytest.raises(UsageError, match="has changed"):
+        resume(tmp_path, task=noise_task(marks.spec))
+
+
+def test_memorising_gets_a_notice(marks, noise_task, tmp_path, capsys):
+    task, unseen = noise_task(marks.spec), noise_task(marks.spec)
+    task.load = lambda split: (task if split == "train" else unseen).items
+    train("crop", task, steps=40, out=tmp_path, settings={"train.batch_size": 16})
+    assert "far above validation" in capsys.readouterr().err
+
+
+def test_a_time_budget_is_kept_and_a_class_needs_no_name(marks, tmp_path):
+    class Nameless(Scout):
+        pass
+
+    try:
+        train(Nameless, marks, minutes=0.005, out=tmp_path, settings=QUICK)
+    finally:
+        del AGENTS["nameless"]
+    assert json.loads((tmp_path / "metrics.json").read_text())["seconds"] >= 0.3
+    with pytest.raises(UsageError, match=r"--plugin .*test_training\.py"):
+        load(tmp_path)
+
+
+@pytest.mark.slow
+def test_twenty_kills_at_random_moments_change_no_weight(command, shell, tmp_path):
+    words = [*COMMAND, "--steps", "150", "--set", "train.checkpoint_seconds=0.05"]
+    assert shell(*words, "--out", "whole").returncode == 0
+    moments, run, kills = random.Random(0), tmp_path / "killed", 0
+    while kills < 20:
+        again = (
+            ["resume", "killed", "--device", "cpu"]
+            if (run / "run.json").exists()
+            else [*words, "--out", "killed"]
+        )
+        starts = len(list(run.glob("events/*")))
+        with subprocess.Popen(
+            [*command, *again], cwd=tmp_path, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+        ) as process:
+            while kills and process.poll() is None and len(list(run.glob("events/*"))) == starts:
+                time.sleep(0.01)  # until it is past its imports
+            time.sleep(moments.uniform(0, 0.9))
+            process.kill()
+        assert process.returncode in (0, -signal.SIGKILL)
+        kills += process.returncode != 0
+        if (run / "metrics.json").exists():
+            assert weights(run) == weights(tmp_path / "whole")
+            shutil.rmtree(run)
+    finished = (
+        shell("resume", "killed", "--device", "cpu")
+        if (run / "run.json").exists()
+        else shell(*words, "--out", "killed")
+    )
+    assert finished.returncode == 0 and weights(run) == weights(tmp_path / "whole")
+
+
+@pytest.mark.slow
+def test_compiled_weights_load_without_a_compiler(marks, tmp_path):
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler")
+    settings = QUICK | {"train.compile": True, "agent.glimpses": 1}
+    run = train("scout", marks, steps=3, out=tmp_path, settings=settings, device="cpu")
+    assert set(RunFolder(tmp_path).tensors("weights.safetensors")[0]) == set(run.agent.state_dict())
+    assert run.evaluate(marks)["character_accuracy"] == run.metrics["character_accuracy"]
+
+
+@pytest.mark.parametrize("agent", list(AGENTS))
+def test_bfloat16_trains(agent, marks, tmp_path):
+    run = train(agent, marks, steps=2, out=tmp_path, settings=QUICK | {"train.precision": "bfloat16"})
+    assert all(value.isfinite().all() for value in run.agent.state_dict().values())
