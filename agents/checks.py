@@ -23,7 +23,7 @@ def random_scenes(spec: TaskSpec, count: int) -> Scenes:
     spoken = slots <= torch.arange(count)[:, None] % spec.max_length
     labels = torch.randint(spec.end, (count, spec.slots)).where(spoken, spec.end)
     corners = torch.randint(6, (count, spec.slots, 2)) + slots[:, None] * torch.tensor([spec.pitch, 0])
-    boxes = torch.cat([corners, torch.tensor(spec.symbol).expand_as(corners)], -1)
+    boxes = torch.cat([corners, torch.tensor(spec.symbol) - torch.randint(4, corners.shape)], -1)
     return Scenes(images, labels, (boxes * spoken[..., None]).float())
 
 
@@ -73,9 +73,7 @@ def _check_gradients(agent: Agent) -> None:
             f"a figure is not a finite scalar: {figures}",
         )
         idle = {
-            name: weights
-            for name, weights in idle.items()
-            if weights.numel() and (weights.grad is None or not weights.grad.any())
+            name: weights for name, weights in idle.items() if weights.grad is None or not weights.grad.any()
         }
     _require(
         not idle, f"no gradient reaches {', '.join(idle)}: is the log-probability taken of a detached sample?"

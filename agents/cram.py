@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
@@ -30,6 +31,8 @@ class Cram(GlimpseAgent):
         """Whether the policy chooses the size. If not, every window is `window`."""
         size_spread: PositiveFloat = 0.15
         """The standard deviation of log width and log height."""
+        size_cue: bool = False
+        """Ours: the size head also gets the last window's size, and its brightness on a 4×4 grid."""
         size_after: Share = 0.0
         """The share of training for which the size stays at `window`."""
 
@@ -55,7 +58,7 @@ class Cram(GlimpseAgent):
         self.capacity_network = TwoLayers(features, hidden, upper, settings.shortcuts)  # equation 5
         # The emission network, equation 6: a head for the centre, and one for the size.
         self.centre_head = Locator(spec, settings, upper, settings.cell or spec.width / settings.patch)
-        self.size_head = Gaussian(upper, settings.size_spread, bound=1.2)
+        self.size_head = Gaussian(upper + 18 * settings.size_cue, settings.size_spread, bound=1.2)
         self.classifier = Classifier(
             2 * hidden, features, spec.classes, settings.classifier, settings.shortcuts
         )  # equation 7
@@ -84,7 +87,11 @@ class Cram(GlimpseAgent):
         move = self.centre_head(state.cells, location[0], state.last, advance)
         if not self.settings.resize:
             return move
-        growth, log_prob = self.size_head(capacity[0])  # in log width and log height
+        inputs = [capacity[0]]
+        if self.settings.size_cue:
+            ink = F.adaptive_avg_pool2d(seen.glimpse.mean(1), 4).flatten(1)
+            inputs += [ink.sqrt() * 4 - 1, 2 * (seen.size / move.size).log()]
+        growth, log_prob = self.size_head(torch.cat(inputs, 1))  # in log width and log height
         free = self.progress >= self.settings.size_after
         return move._replace(size=move.size * (growth * free).exp(), log_prob=move.log_prob + log_prob * free)
 

@@ -1,6 +1,8 @@
 """The thesis's baseline (Baeenh 2020, section 5.2): a classifier of each true box's crop. It is given the
 answer's place and length, so it shows how hard the reading is once the finding is done."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
@@ -38,7 +40,7 @@ class Crop(ImageAgent):
         self.reader = Reader(spec.channels, settings.patch, settings.reader, units[0], settings.tone)
         self.shape = nn.Linear(2, units[0])  # a crop loses its size, which alone tells `c` from `C`
         self.classifier = nn.Sequential()
-        for before, after in zip(units, units[1:], strict=False):
+        for before, after in pairwise(units):
             self.classifier.extend([nn.Linear(before, after), nn.ReLU()])
         self.classifier.append(nn.Linear(units[-1], len(spec.alphabet)))
 

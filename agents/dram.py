@@ -11,9 +11,9 @@ from ..envs.scenes import TaskSpec
 from ..envs.settings import Widths
 from .base import Preset
 from .glimpse import GlimpseAgent
-from .hard import GlanceSettings, Locator, cell_for, glance_sensor, small_training, small_values
+from .hard import GlanceSettings, Locator, cell_for, glance_sensor, reader_for, small_training, small_values
 from .heads import Cells, Move
-from .networks import Classifier, Context, Memory, Reader, TwoLayers
+from .networks import Classifier, Context, Memory, TwoLayers
 
 
 class DeepSettings(GlanceSettings):
@@ -37,10 +37,7 @@ class GlimpseNetwork(nn.Module):
 
     def __init__(self, channels: int, settings: GlanceSettings, sized: bool) -> None:
         super().__init__()
-        inputs = channels * settings.scales
-        self.what = Reader(
-            inputs, settings.patch, settings.reader, settings.features, settings.tone, settings.norm
-        )
+        self.what = reader_for(channels * settings.scales, settings)
         self.where = nn.Linear(4 if sized else 2, settings.features)
         nn.init.ones_(self.where.bias)  # so that the product starts as the patch's features
 

@@ -13,7 +13,7 @@ from ..envs.scenes import TaskSpec
 from ..envs.settings import Extent, Widths
 from .glimpse import GlimpseAgent
 from .heads import Cells, Gaussian, Move, Pointer
-from .networks import Norm, Tone, small_objects, tone_for
+from .networks import Norm, Reader, Tone, small_objects, tone_for
 
 Patch = Annotated[int, Field(ge=5, le=128)]
 
@@ -33,6 +33,10 @@ class HardSettings(GlimpseAgent.Settings):
     """Units that describe one glimpse."""
     reader: Widths = (16, 32, 64)
     """Channels of the convolutions that read a glimpse."""
+    pools: Widths = (2, 2)
+    """The max-pool after each of them."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Of the reader's last feature map."""
     norm: Norm = "batch"
     """The reader's normalisation."""
     tone: Tone = "plain"
@@ -57,7 +61,7 @@ class GlanceSettings(HardSettings):
 
 
 def window_for(spec: TaskSpec) -> tuple[float, float]:
-    """A window that holds one symbol, with room for a miss. An object that fills the image is read in parts."""
+    """A window for one symbol, with room for a miss. An object that fills the image is read in parts."""
     width, height = spec.symbol
     if max(spec.symbol) <= 16 and small_objects(
         spec
@@ -99,6 +103,11 @@ def sensor_for(spec: TaskSpec, settings: HardSettings, **opening: Any) -> Sensor
         (wide, tall), (width, height), power = settings.reach, settings.window, 1 / (settings.scales - 1)
         zoom = ((wide / width) ** power, (tall / height) ** power)
     return Sensor(settings.patch, settings.scales, zoom, **opening)
+
+
+def reader_for(channels: int, settings: HardSettings) -> Reader:
+    s = settings
+    return Reader(channels, s.patch, s.reader, s.features, s.tone, s.norm, s.pools, s.dropout)
 
 
 def glance_sensor(spec: TaskSpec, settings: GlanceSettings) -> Sensor:

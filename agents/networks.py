@@ -74,7 +74,7 @@ def convolutions(
             nn.Conv2d(channels, width, kernel, at(strides, layer, 1), kernel // 2, bias=norm == "none")
         )
         if at(pools, layer, 1) > 1:
-            block.append(nn.MaxPool2d(2, ceil_mode=True))
+            block.append(nn.MaxPool2d(pools[layer], ceil_mode=True))
         if norm != "none":
             block.append(HeldNorm(width) if norm == "batch" else nn.GroupNorm(1, width))
         blocks.append(block.append(nn.LeakyReLU(leak, inplace=True) if leak else nn.ReLU(inplace=True)))
@@ -151,16 +151,18 @@ class Reader(nn.Module):
         features: int,
         tone: Tone,
         norm: Norm = "batch",
+        pools: Sequence[int] = (2, 2),
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.tone: Tone = tone
-        pools = [2 if layer in (0, len(widths) - 2) else 1 for layer in range(len(widths) - 1)]
+        self.dropout, pools = nn.Dropout(dropout), pools[: len(widths)]
         self.convolutions = convolutions(channels, widths, pools=pools, norm=norm)
         self.linear = nn.Linear([channels, *widths][-1] * shrunk(patch, pools) ** 2, features)
         self.norm = nn.LayerNorm(features) if widths and norm != "none" else nn.Identity()
 
     def forward(self, patch: Tensor) -> Tensor:
-        return self.norm(self.linear(flat(self.convolutions(toned(patch, self.tone))))).relu()
+        return self.norm(self.linear(self.dropout(flat(self.convolutions(toned(patch, self.tone)))))).relu()
 
 
 class Context(nn.Module):
@@ -168,7 +170,7 @@ class Context(nn.Module):
 
     def __init__(self, channels: int, widths: Sequence[int], features: int, tone: Tone) -> None:
         super().__init__()
-        self.reader = Reader(channels, 16, widths, features, tone, "group")
+        self.reader = Reader(channels, 16, widths, features, tone, "group", pools=(2,))
 
     def forward(self, glance: Tensor) -> Tensor:
         return self.reader(F.interpolate(glance, (16, 16), mode="bilinear", antialias=True))

@@ -7,7 +7,7 @@ from ..envs.episode import Episode, Observation
 from ..envs.scenes import TaskSpec
 from .base import Preset
 from .glimpse import GlimpseAgent
-from .hard import HardSettings, Locator, sensor_for, small_training, small_values
+from .hard import HardSettings, Locator, reader_for, sensor_for, small_training, small_values
 from .heads import Move
 from .networks import Classifier, Reader
 
@@ -20,9 +20,7 @@ class GlimpseNetwork(nn.Module):
         # Convolutions read the finest scale only; without them, one layer reads all scales as in the paper.
         self.fovea = channels if settings.reader else channels * settings.scales
         periphery = channels * settings.scales - self.fovea
-        self.what = Reader(
-            self.fovea, settings.patch, settings.reader, settings.features, settings.tone, settings.norm
-        )
+        self.what = reader_for(self.fovea, settings)
         self.around = Reader(periphery, settings.patch, (), 32, settings.tone) if periphery else None
         self.where = nn.Linear(2, 32 if settings.reader else settings.features)
         self.join = nn.Linear(

@@ -11,9 +11,8 @@ from ..envs.episode import Observation
 from ..envs.scenes import Scenes, TaskSpec
 from .base import Preset
 from .glimpse import GlimpseAgent, Share
-from .hard import GlanceSettings, Locator, cell_for, glance_sensor, small_training, small_values
+from .hard import GlanceSettings, Locator, cell_for, glance_sensor, reader_for, small_training, small_values
 from .heads import Cells, Move
-from .networks import Reader
 
 _NEVER = 2.0  # a threshold that no probability passes
 
@@ -40,11 +39,8 @@ class Scout(GlimpseAgent):
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.features)
-        channels = spec.channels * settings.scales
         self.map = Locator(spec, settings, settings.features, settings.cell or spec.width / settings.patch)
-        self.reader = Reader(
-            channels, settings.patch, settings.reader, settings.features, settings.tone, settings.norm
-        )
+        self.reader = reader_for(spec.channels * settings.scales, settings)
         self.register_buffer("threshold", torch.tensor(_NEVER))
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:

@@ -97,7 +97,7 @@ class Soft(ImageAgent):
         # The localisation network, section 4.3.
         self.keys = nn.Linear(channels, settings.keys)
         self.attention = AdditiveAttention(settings.hidden, settings.keys)
-        self.start = nn.Parameter(0.1 * torch.randn(2, 1, settings.hidden if spec.sequence else 0))
+        self.start = nn.Parameter(0.1 * torch.randn(1 + spec.sequence, 1, settings.hidden))
         self.lstm = nn.LSTMCell(channels, settings.hidden) if spec.sequence else None
         self.position = (
             nn.Linear(2, settings.keys, bias=False) if spec.sequence and not settings.pitch else None
@@ -150,13 +150,11 @@ class Soft(ImageAgent):
         if self.position:
             x, y = torch.meshgrid(cell_offsets(columns, keys), cell_offsets(rows, keys), indexing="xy")
             keys = keys + self.position(torch.stack([x, y], -1))
-        state = tuple(self.start.expand(-1, batch, -1)) if self.lstm else None
+        state = tuple(self.start.expand(-1, batch, -1))
         last = None
         for slot in range(self.spec.slots):
             shift, prior = self.after(last, keys) if self.location else (0.0, 0.0)
-            log_map = self.attention(
-                keys + shift, state[0] if state else keys.new_zeros((batch, self.settings.hidden)), prior
-            )
+            log_map = self.attention(keys + shift, state[0], prior)
             weights = log_map.clamp(min=-40).exp()
             context = (weights.flatten(1)[:, None] @ features.flatten(1, 2))[:, 0]
             yield context, log_map

@@ -13,7 +13,7 @@ stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 def printable(text: str) -> str:
-    """A user's text with its control characters spelt out, so that it cannot steer a terminal or break a row."""
+    """A user's text with its control characters spelt out, so that it cannot steer a terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 

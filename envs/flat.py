@@ -11,7 +11,8 @@ _GROWTH = (0.5, 1.0, 2.0)
 
 class FlatGlimpseEnv(gymnasium.Wrapper):
     """The observation is one vector: centre, glimpse, size. The action is four choices: the column and
-    row of the next centre on a `grid × grid` lattice, whether to halve, keep or double the size, and the answer."""
+    row of the next centre on a `grid × grid` lattice, whether to halve, keep or double the size, and
+    the answer."""
 
     def __init__(self, env: gymnasium.Env, grid: int = 7) -> None:
         super().__init__(env)

@@ -147,7 +147,7 @@ class GlimpseEnv(gymnasium.Env):
 
 
 class GlimpseVectorEnv(VectorEnv):
-    """Many scenes in one batch. After `reset(seed=s)`, row `i` plays the scenes of a `GlimpseEnv` seeded `s + i`."""
+    """Many scenes in one batch. After `reset(seed=s)`, row `i` plays as a `GlimpseEnv` seeded `s + i`."""
 
     metadata = GlimpseEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 

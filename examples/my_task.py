@@ -28,7 +28,7 @@ class Shapes(Task):
         return Scenes(torch.zeros((len(labels), 1, 1, 1), dtype=torch.uint8), labels)
 
     def compose(self, items: Scenes, rows: Tensor, draws: Draws, training: bool) -> Scenes:
-        """All randomness comes from `draws`, so test scenes are frozen and every agent trains on the same ones."""
+        """All randomness comes from `draws`, so that every agent gets the same scenes."""
         size, labels = self.spec.width, items.labels[rows]
         corner = draws.integers(size - SIDE + 1, 2)
         x, y = (torch.arange(size, device=rows.device) - corner[..., None] - SIDE // 2).abs().unbind(1)

@@ -117,7 +117,7 @@ class RunConfig(BaseModel, frozen=True):
 
 def _missing(kind: str, name: str, plugin: str) -> UsageError:
     return UsageError(
-        f"this run's {kind} {name!r} is defined in {plugin}: start the command with `glimpsegym --plugin {plugin}`"
+        f"this run's {kind} {name!r} is a plug-in: start the command with `glimpsegym --plugin {plugin}`"
     )
 
 

@@ -87,7 +87,7 @@ class Run:
     ) -> Iterator[tuple[list[str | None], list[tuple[int, int]], Replay]]:
         if self.agent.given_boxes:
             raise UsageError(
-                f"{self._config.agent} needs the true boxes, so it cannot read new images: use `evaluate`"
+                f"{self._config.agent} needs the true boxes, so cannot read new images: use `evaluate`"
             )
         spec, sources = self._config.spec, _sources(images)
         while some := list(islice(sources, batch)):
@@ -110,7 +110,7 @@ class Run:
     def evaluate(
         self, task: str | os.PathLike[str] | Task | None = None, settings: Mapping[str, Any] | None = None
     ) -> Metrics:
-        """Scores the test scenes of the run's task, or of another with the same symbols. `settings` are `task.` ones."""
+        """Scores the test scenes of the run's task, or of another with its symbols. Settings are `task.`'s."""
         chosen = self._task(task, settings)
         spec = replace(chosen.spec, alphabet=self._config.spec.alphabet)
         agent = self._open(spec)
@@ -146,7 +146,7 @@ class Run:
         return made
 
     def show(self, images: Any = None, out: str | os.PathLike[str] | None = None) -> Image.Image:
-        """Draws where the agent looks in `images`, or in test scenes. An `out` that ends in `.gif` is animated."""
+        """Draws where the agent looks in `images`, or in test scenes. A `.gif` for `out` is animated."""
         if out:
             pictures.check_picture_name(Path(out))
         if images is not None:

@@ -124,8 +124,8 @@ class Trainer:
     def _check_finite(self, tensors: Iterable[Tensor]) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
             raise UsageError(
-                f"the loss became NaN by step {self.tally.step}; {self.folder.path / CHECKPOINT} keeps the last "
-                "good weights.\nTrain again with a lower train.rate."
+                f"the loss became NaN by step {self.tally.step}; {self.folder.path / CHECKPOINT} "
+                "keeps the last good weights.\nTrain again with a lower train.rate."
             )
 
     def _save(self, board: SummaryWriter) -> None:

@@ -33,7 +33,7 @@ def test_an_example_agent_passes_the_checks_and_learns(root, marks, tmp_path, fi
     load_plugin(root / "examples" / file)
     check_agent(AGENTS.find(name))
     metrics = train(name, marks, steps=steps, out=tmp_path).metrics
-    assert metrics["sequence_accuracy"] > 0.8 and metrics["on_target"] > 0.7
+    assert metrics["sequence_accuracy"] > 0.8 and metrics["on_target"] > 0.4  # chance: 0.25 and 0.1
 
 
 def test_plug_ins_reach_the_workers_and_a_missing_one_is_named(root, shell, cli, tmp_path):

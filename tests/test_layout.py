@@ -25,7 +25,8 @@ def test_imports_point_one_way(root, layer):
 
 @pytest.mark.parametrize("word", ["--help", "list"])
 def test_help_and_list_do_not_import_torch(word):
-    code = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules)); from glimpsegym.runners.cli import main; main()"
+    code = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules)); "
+    code += "from glimpsegym.runners.cli import main; main()"
     output = subprocess.run(
         [sys.executable, "-c", code, word], capture_output=True, text=True, check=True
     ).stdout

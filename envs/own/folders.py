@@ -38,8 +38,8 @@ def read_folder(folder: Path, settings: OwnSettings) -> tuple[list[Example], boo
     )
     if text and tables and settings.labels == "auto":
         raise UsageError(
-            f"the labels of {folder} may be in {tables[0].name} or in the files' names: give the table's path, "
-            "or --set task.labels=text"
+            f"the labels of {folder} may be in {tables[0].name} or in the files' names: give the "
+            "table's path, or --set task.labels=text"
         )
     by_name = text or not classes
     labels = [
@@ -48,7 +48,8 @@ def read_folder(folder: Path, settings: OwnSettings) -> tuple[list[Example], boo
     if by_name and settings.labels == "auto":
         if len(set(labels)) == 1:
             raise UsageError(
-                f"every image in {folder} has the label {labels[0]!r}: sort them into class folders, or name each by its text"
+                f"every image in {folder} has the label {labels[0]!r}: sort them into class folders, "
+                "or name each by its text"
             )
         text = looks_like_text(
             [Example(None, label) for label in labels]

@@ -23,8 +23,8 @@ def read_table(file: Path, settings: OwnSettings) -> list[Example]:
         text = "\0"
     if "\0" in text:
         raise UsageError(
-            f"{file} is not {settings.encoding.upper()} text: save it as CSV UTF-8, or name its encoding with "
-            "--set task.encoding=cp1252 (or utf-16, ...)"
+            f"{file} is not {settings.encoding.upper()} text: save it as CSV UTF-8, or name its "
+            "encoding with --set task.encoding=cp1252 (or utf-16, ...)"
         )
     try:
         rows, header = _rows_below_header(text, settings, file)
@@ -35,7 +35,7 @@ def read_table(file: Path, settings: OwnSettings) -> list[Example]:
     for line, row in rows:
         if any(row[len(header) :]):
             raise UsageError(
-                f"{file}, line {line}: more cells than headers; put quotes round a cell that holds the separator"
+                f"{file}, line {line}: more cells than headers; quote a cell that holds the separator"
             )
         cells = {role: row[column] if column < len(row) else "" for role, column in columns.items()}
         try:
@@ -68,7 +68,8 @@ def _rows_below_header(
             widest = max(widest, [cell for cell in header if cell], key=len)
     raise UsageError(
         f"{file} has no header row with {settings.image_column!r} and {settings.label_column!r} (it has "
-        f"{listed(widest) or 'no rows'}): name the columns with --set task.image_column=... --set task.label_column=..."
+        f"{listed(widest) or 'no rows'}): name the columns with "
+        "--set task.image_column=... --set task.label_column=..."
     )
 
 

@@ -105,8 +105,8 @@ class OwnImages(Task):
         rows = np.flatnonzero(self._splits == CODES[split])
         if not len(rows):
             raise UsageError(
-                f"none of the {len(self._splits):,} images of {self.name} falls in the {split} split: add images, "
-                "or name the splits with train/, val/ and test/ folders or a `split` column"
+                f"none of the {len(self._splits):,} images of {self.name} falls in the {split} split: add "
+                "images, or name the splits with train/, val/ and test/ folders or a `split` column"
             )
         boxes = None if self._boxes is None else torch.from_numpy(self._boxes[rows])
         images = map_images(data_folder() / "cache" / self.cache / "images.bin", len(self._labels), self.spec)

@@ -58,7 +58,7 @@ class _Images:
 
 
 def from_dataset(dataset: Any, *, name: str = "dataset", **keywords: Any) -> Task:
-    """A task from a map-style `Dataset` of `(image, label)` pairs. The keywords are those of `from_tensors`."""
+    """A task from a map-style `Dataset` of `(image, label)` pairs. Keywords are as in `from_tensors`."""
     return from_tensors(
         _Images(dataset), [dataset[row][1] for row in range(len(dataset))], name=name, **keywords
     )

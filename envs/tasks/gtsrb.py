@@ -1,4 +1,4 @@
-"""Cluttered GTSRB (Edel and Lausch 2016): a 15×15 traffic sign (Stallkamp et al. 2011) among pieces of others.
+"""Cluttered GTSRB (Edel and Lausch 2016): a 15×15 traffic sign (Stallkamp et al. 2011) in clutter.
 
 Each physical sign was photographed about 30 times, so validation takes whole signs: every tenth.
 """

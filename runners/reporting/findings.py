@@ -37,7 +37,8 @@ def findings(board: Board) -> list[str]:
     best, *others = rows
     if any(len(row.results) < 2 for row in rows):
         sentences = [
-            f"{board.accuracy_name.capitalize()} runs from {_accuracy(rows[-1]):.1%} to {_accuracy(best):.1%}. "
+            f"{board.accuracy_name.capitalize()} runs from {_accuracy(rows[-1]):.1%} to "
+            f"{_accuracy(best):.1%}. "
             "One seed cannot tell a difference from noise, so no winner is named: add --seeds 3."
         ]
     elif tied := [row for row in others if not differ(best, row)]:
@@ -58,7 +59,8 @@ def findings(board: Board) -> list[str]:
     if len(costed) > 1:
         (least, cheapest), (most, dearest) = costed[0], costed[-1]
         sentences.append(
-            f"{cheapest.label} is the cheapest, at {compact(least)} FLOPs an image; {dearest.label} takes {most / least:.1f} times that."
+            f"{cheapest.label} is the cheapest, at {compact(least)} FLOPs an image; "
+            f"{dearest.label} takes {most / least:.1f} times that."
         )
     return sentences
 

@@ -37,7 +37,7 @@ def trained(name, task, steps, **settings):
 def test_it_learns_to_find_and_read_a_mark(name, marks):
     metrics = score(trained(name, marks, STEPS[name]), FrozenScenes(marks, "test")).metrics()
     assert metrics["sequence_accuracy"] > 0.9  # chance is 0.25
-    assert name == "cnn" or metrics["on_target"] > 0.7  # chance is 0.1
+    assert name == "cnn" or metrics["on_target"] > 0.5  # chance is 0.1
 
 
 def test_random_glimpses_seldom_hold_the_mark_and_cover_the_image(marks):

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -13,10 +15,7 @@ def reference(image, box, patch):
     def overlaps(start, length, pixels):
         edges = start + length * np.arange(patch + 1) / patch
         return np.array(
-            [
-                [max(0, min(b, p + 1) - max(a, p)) / (b - a) for p in range(pixels)]
-                for a, b in zip(edges, edges[1:], strict=False)
-            ]
+            [[max(0, min(b, p + 1) - max(a, p)) / (b - a) for p in range(pixels)] for a, b in pairwise(edges)]
         )
 
     left, top, width, height = box

@@ -25,7 +25,7 @@ def test_every_id_passes_the_checker_without_a_warning(name, real_data):
     )
     with warnings.catch_warnings(action="error"):
         check_env(env.unwrapped)
-    assert env.render().dtype == np.uint8
+    assert env.unwrapped.render().dtype == np.uint8
 
 
 @pytest.mark.parametrize("words", [False, True])

@@ -111,7 +111,7 @@ def test_long_captchas_widen_at_the_pitch_of_six():
     pitches = [
         boxes[..., 2][boxes[..., 2] > 0].mean() for boxes in (six.load("test").boxes, long.load("test").boxes)
     ]
-    assert pitches[1] == pytest.approx(pitches[0], rel=0.07)
+    assert pitches[1] == pytest.approx(float(pitches[0]), rel=0.07)
     assert long.spec.spoken(long.load("test").labels).sum(1).unique().tolist() == [7, 8, 9, 10]
 
 
@@ -134,8 +134,9 @@ def test_the_svhn_reader_agrees_with_the_official_boxes(real_data):
     originals = real_data("originals") / "originals/svhn"
     official = {}
     with (originals / "train_digitStruct.csv").open() as file:
-        for name, label, *box in list(csv.reader(file))[1:]:
-            official.setdefault(name, []).append([int(label) % 10, *map(float, box)])
+        for row in csv.DictReader(file, delimiter=";"):
+            box = [float(row[side]) for side in ("left", "top", "width", "height")]
+            official.setdefault(row["name"], []).append([int(row["label"]) % 10, *box])
     entries = list(svhn.read_entries(originals / "train", range(svhn.count_entries(originals / "train"))))
     assert {1, 2} <= {len(digits) for _, digits, _ in entries}
     for name, digits, boxes in entries:

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: compare test test-slow lint bench
+
+compare: .venv/.run
+	$(BIN)/glimpsegym compare
+
+test: .venv/.test
+	$(BIN)/pytest -q -n 2
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -q -n 2 -m slow
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+
+bench: .venv/.run
+	$(BIN)/python benchmarks/run.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/.test .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e ".[$*]"
+	touch $@
