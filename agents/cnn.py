@@ -94,8 +94,8 @@ class Cnn(ImageAgent):
                 "pools": (2, 1) * 4,
                 "dense": (3072,) * 2,
             }
-        else:  # Edel and Lausch, section 4.3
-            layers = {"widths": (128,) * 8, "pools": (1, 2, 1, 2), "dense": (3096,) * 2}
+        else:  # Edel and Lausch, section 4.3; this pooling gives their parameter count
+            layers = {"widths": (128,) * 8, "pools": (1, 5), "dense": (3096,) * 2}
         return Preset(shape | layers | {"dropout": 0.5}, {"rate": 1e-4, "batch_size": 64})
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import torch
 from pydantic import PositiveFloat
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
 from .base import Preset
 from .dram import DeepSettings, GlimpseNetwork, paper_values
-from .glimpse import GlimpseAgent, Share
-from .hard import Locator, cell_for, glance_sensor, small_objects, small_training, small_values
+from .glimpse import Share
+from .hard import HardAgent, Locator, cell_for, glance_sensor, small_objects, small_training, small_values
 from .heads import Cells, Gaussian, Move
 from .networks import Classifier, Context, Memory, TwoLayers
 
@@ -25,7 +25,7 @@ class State(NamedTuple):
     last: Tensor
 
 
-class Cram(GlimpseAgent):
+class Cram(HardAgent):
     class Settings(DeepSettings):
         resize: bool = True
         """Whether the policy chooses the size. If not, every window is `window`."""
@@ -44,7 +44,9 @@ class Cram(GlimpseAgent):
         delicate = spec.sequence or small_objects(spec)  # where a wrong size loses the symbol altogether
         values = small_values(spec) | {"cell": cell_for(spec), "hidden": 64, "upper": 32}
         values |= (
-            {"size_spread": 0.15, "size_after": 0.5} if delicate else {"size_spread": 0.25, "size_after": 0.1}
+            {"size_spread": 0.15, "size_after": 0.5}
+            if delicate
+            else {"size_spread": 0.25, "size_after": 0.1, "size_cue": True}
         )
         return Preset(values, small_training(spec))
 
@@ -94,6 +96,3 @@ class Cram(GlimpseAgent):
         growth, log_prob = self.size_head(torch.cat(inputs, 1))  # in log width and log height
         free = self.progress >= self.settings.size_after
         return move._replace(size=move.size * (growth * free).exp(), log_prob=move.log_prob + log_prob * free)
-
-    def rates(self) -> dict[nn.Module, float]:
-        return super().rates() | self.centre_head.rates() | {self.size_head: 0.3}

@@ -10,8 +10,16 @@ from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
 from ..envs.settings import Widths
 from .base import Preset
-from .glimpse import GlimpseAgent
-from .hard import GlanceSettings, Locator, cell_for, glance_sensor, reader_for, small_training, small_values
+from .hard import (
+    GlanceSettings,
+    HardAgent,
+    Locator,
+    cell_for,
+    glance_sensor,
+    reader_for,
+    small_training,
+    small_values,
+)
 from .heads import Cells, Move
 from .networks import Classifier, Context, Memory, TwoLayers
 
@@ -52,7 +60,7 @@ class State(NamedTuple):
     last: Tensor
 
 
-class Dram(GlimpseAgent):
+class Dram(HardAgent):
     class Settings(DeepSettings):
         pass
 
@@ -93,6 +101,3 @@ class Dram(GlimpseAgent):
         _, upper = state.recurrent
         assert upper
         return self.emission_network(state.cells, upper[0], state.last, advance)
-
-    def rates(self) -> dict[nn.Module, float]:
-        return super().rates() | self.emission_network.rates()

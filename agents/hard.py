@@ -60,12 +60,15 @@ class GlanceSettings(HardSettings):
     """Pixels per cell of the opening glance at the whole image. Without it, the glance is one patch."""
 
 
+def tiny_objects(spec: TaskSpec) -> bool:
+    """Small objects of so few pixels that every one counts."""
+    return small_objects(spec) and max(spec.symbol) <= 16
+
+
 def window_for(spec: TaskSpec) -> tuple[float, float]:
     """A window for one symbol, with room for a miss. An object that fills the image is read in parts."""
     width, height = spec.symbol
-    if max(spec.symbol) <= 16 and small_objects(
-        spec
-    ):  # so few pixels are better spent on the middle than on the rim
+    if tiny_objects(spec):  # so few pixels are better spent on the middle than on the rim
         return 0.8 * width, 0.8 * height
     if spec.sequence:
         return min(1.3 * width, spec.width), min(1.3 * height, spec.height)
@@ -83,21 +86,23 @@ def small_values(spec: TaskSpec) -> dict[str, Any]:
     }
     if small_objects(spec):
         values |= {"salience": 25.0, "policy_after": 0.15}
-    if max(window_for(spec)) <= 12:
-        values |= {"patch": 12, "reader": (32, 64, 96)}
+    if tiny_objects(spec):  # one look with a finer reader beats two with a coarser one
+        values |= {"glimpses": 1, "patch": 12, "reader": (32, 64, 96), "pools": (1, 2, 2)}
     return values
 
 
 def small_training(spec: TaskSpec) -> dict[str, Any]:
-    return {"rate": 3e-3 if spec.sequence else 5e-3, "weight_decay": 0.05}
+    return {"rate": 3e-3 if spec.sequence else 5e-3, "weight_decay": 0.15 if tiny_objects(spec) else 0.05}
 
 
 def cell_for(spec: TaskSpec) -> float:
     """A glance fine enough to place a window on a symbol, and no finer."""
-    return max(min(spec.symbol) / 5.6, min(4.0, min(spec.width, spec.height) / 8))
+    return max(
+        min(spec.symbol) / 5.6, min(3.0 if tiny_objects(spec) else 4.0, min(spec.width, spec.height) / 8)
+    )
 
 
-def sensor_for(spec: TaskSpec, settings: HardSettings, **opening: Any) -> Sensor:
+def sensor_for(settings: HardSettings, **opening: Any) -> Sensor:
     zoom = (2.0, 2.0)
     if settings.reach and settings.scales > 1:
         (wide, tall), (width, height), power = settings.reach, settings.window, 1 / (settings.scales - 1)
@@ -116,7 +121,7 @@ def glance_sensor(spec: TaskSpec, settings: GlanceSettings) -> Sensor:
         max(1, round(side / settings.cell)) if settings.cell else settings.patch
         for side in (spec.width, spec.height)
     ]
-    return sensor_for(spec, settings, glance=tuple(cells))
+    return sensor_for(settings, glance=tuple(cells))
 
 
 class Locator(nn.Module):
@@ -151,7 +156,23 @@ class Locator(nn.Module):
         assert self.pointer
         return self.pointer(cells, state, last, size, advance)
 
+
+class HardAgent(GlimpseAgent):
+    """A `GlimpseAgent` with `HardSettings` and a `Locator`."""
+
+    @property
+    def rule(self) -> str:
+        head, reward = self.settings.head, self.settings.reward
+        if head == "prior":
+            return "prior alone"
+        papers = (head == "gaussian") + (reward != "dense")
+        return "REINFORCE, " + ("ours", "mixed", "paper's")[papers]
+
     def rates(self) -> dict[nn.Module, float]:
         """The layers that read the state learn slowly: they sum many inputs under a noisy gradient."""
-        head = self.gaussian or (self.pointer and self.pointer.query)
-        return {head: 0.3} if head else {}
+        heads = [
+            part.query if isinstance(part, Pointer) else part
+            for part in self.modules()
+            if isinstance(part, Pointer | Gaussian)
+        ]
+        return super().rates() | dict.fromkeys(filter(None, heads), 0.3)

@@ -6,8 +6,16 @@ from torch import Tensor, nn
 from ..envs.episode import Episode, Observation
 from ..envs.scenes import TaskSpec
 from .base import Preset
-from .glimpse import GlimpseAgent
-from .hard import HardSettings, Locator, reader_for, sensor_for, small_training, small_values
+from .hard import (
+    HardAgent,
+    HardSettings,
+    Locator,
+    reader_for,
+    sensor_for,
+    small_training,
+    small_values,
+    tiny_objects,
+)
 from .heads import Move
 from .networks import Classifier, Reader
 
@@ -40,7 +48,7 @@ class GlimpseNetwork(nn.Module):
         return self.join(torch.cat(parts, 1)).relu(), parts[0]
 
 
-class Ram(GlimpseAgent):
+class Ram(HardAgent):
     class Settings(HardSettings):
         pass
 
@@ -66,15 +74,14 @@ class Ram(GlimpseAgent):
         values = small_values(spec) | {"scales": 2, "reach": (spec.width, spec.height)}
         if spec.sequence:
             values["reach"] = (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))
-        if (
-            values["patch"] < 16
-        ):  # the widest scale must still resolve the object, and its coarse cells miss by more
-            values |= {"patch": 16, "window": [0.93 * side for side in spec.symbol], "reader": (24, 48, 96)}
-        return Preset(values, small_training(spec))
+        if tiny_objects(spec):  # the wide scale's coarse cells miss by more; a second look makes up for it
+            values |= {"glimpses": 2, "patch": 16, "window": [0.93 * side for side in spec.symbol]}
+            values |= {"reader": (24, 48, 96), "pools": (2, 2)}
+        return Preset(values, small_training(spec) | {"weight_decay": 0.05})
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         width, height = min(1, settings.window[0] / spec.width), min(1, settings.window[1] / spec.height)
-        sensor = sensor_for(spec, settings, opening=(-1.0 if spec.sequence else 0.0, 0.0, width, height))
+        sensor = sensor_for(settings, opening=(-1.0 if spec.sequence else 0.0, 0.0, width, height))
         super().__init__(spec, settings, sensor, settings.hidden + settings.features)
         self.glimpse_network = GlimpseNetwork(spec.channels, settings)
         self.core_network = nn.RNNCell(settings.hidden, settings.hidden, nonlinearity="relu")
@@ -103,6 +110,3 @@ class Ram(GlimpseAgent):
         return self.location_network(
             cells, state.detach() if self.settings.shortcuts else state, seen.centre, advance
         )
-
-    def rates(self) -> dict[nn.Module, float]:
-        return super().rates() | self.location_network.rates()

@@ -5,13 +5,22 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..envs.episode import Observation
 from ..envs.scenes import Scenes, TaskSpec
 from .base import Preset
-from .glimpse import GlimpseAgent, Share
-from .hard import GlanceSettings, Locator, cell_for, glance_sensor, reader_for, small_training, small_values
+from .glimpse import Share
+from .hard import (
+    GlanceSettings,
+    HardAgent,
+    Locator,
+    cell_for,
+    glance_sensor,
+    reader_for,
+    small_training,
+    small_values,
+)
 from .heads import Cells, Move
 
 _NEVER = 2.0  # a threshold that no probability passes
@@ -25,7 +34,7 @@ class State(NamedTuple):
     looks: int
 
 
-class Scout(GlimpseAgent):
+class Scout(HardAgent):
     class Settings(GlanceSettings):
         tolerance: Share = 0.001
         """The validation accuracy that stopping early may give up."""
@@ -72,6 +81,3 @@ class Scout(GlimpseAgent):
             right.append((trace.guesses[:, 1:, 0].cpu() == scenes.labels).gather(1, unsure.cumprod(1).sum(1)))
         accuracy = torch.cat(right).double().mean(0)
         self.threshold.fill_(candidates[accuracy >= accuracy[-1] - self.settings.tolerance][0])
-
-    def rates(self) -> dict[nn.Module, float]:
-        return super().rates() | self.map.rates()

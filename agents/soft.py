@@ -127,21 +127,18 @@ class Soft(ImageAgent):
         """Every slot's reading or, with `stop`, the readings until each image has given END."""
         early = self.feature_extractor[: self.settings.branch](toned(images / 255, self.settings.tone))
         features = self.feature_extractor[self.settings.branch :](early).permute(0, 2, 3, 1)
+        if not stop:  # the heads feed nothing back, so they run once over all slots
+            contexts, log_maps = zip(*self.attend(features), strict=True)
+            return self.heads(early, torch.stack(contexts, 1), torch.stack(log_maps, 1))
         steps, ended = [], False
-        contexts, log_maps = [], []
         for context, log_map in self.attend(features):
-            contexts.append(context)
-            log_maps.append(log_map)
-            if stop:
-                steps.append(self.heads(early, context[:, None], log_map[:, None]))
-                ended = ended | (steps[-1].logits[:, 0].argmax(1) == self.spec.end)
-                if ended.all():
-                    break
-        if stop:
-            return Reading(
-                *(None if parts[0] is None else torch.cat(parts, 1) for parts in zip(*steps, strict=True))
-            )  # type: ignore
-        return self.heads(early, torch.stack(contexts, 1), torch.stack(log_maps, 1))
+            steps.append(self.heads(early, context[:, None], log_map[:, None]))
+            if (ended := ended | (steps[-1].logits[:, 0].argmax(1) == self.spec.end)).all():
+                break
+        logits, log_maps, windows = zip(*steps, strict=True)
+        return Reading(
+            torch.cat(logits, 1), torch.cat(log_maps, 1), torch.cat(windows, 1) if self.box_head else None
+        )
 
     def attend(self, features: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Each slot's attended features and log attention map, from `(batch, rows, columns, channels)`."""

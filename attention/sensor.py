@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from . import kernels
+
 
 @dataclass(frozen=True)
 class Sensor:
@@ -35,17 +37,35 @@ class Sensor:
 class SummedArea:
     """Running sums of a batch of uint8 images `(batch, channels, height, width)`.
 
-    Between pixel corners such a table is exactly bilinear, so interpolating it at a cell's four
-    corners gives the cell's sum. It is float64: in float32 a megapixel image loses a tenth of the range.
+    Between pixel corners such a table is exactly bilinear, so interpolating it at a cell's four corners
+    gives the cell's sum. That is done in float64: float32 loses a tenth of the range on a megapixel image.
+
+    Plain torch serves any device, and gradients. Otherwise the CPU has faster kernels.
     """
 
     def __init__(self, images: Tensor) -> None:
-        batch, channels, self.height, self.width = images.shape
-        self.table = images.new_empty((batch, channels, self.height + 1, self.width + 1), dtype=torch.float64)
-        self.table[..., 0, :] = 0
-        self.table[..., 0] = 0
-        self.table[..., 1:, 1:] = images
-        self.table.cumsum_(-1).cumsum_(-2)
+        self.height, self.width = images.shape[2:]
+        if images.dtype != torch.uint8:
+            raise ValueError(f"the sensor reads uint8 images, not {images.dtype}")
+        self._native = images.is_cpu and self.height * self.width <= kernels.MAX_PIXELS
+        if self._native:
+            self.table = kernels.table_of(images)
+        else:
+            self.table = F.pad(images, (1, 0, 1, 0)).double().cumsum_(-1).cumsum_(-2)
+
+    def replace(self, rows: Tensor, images: Tensor) -> None:
+        """Puts other images in the place of some."""
+        if images.shape != (
+            len(rows),
+            self.table.shape[1],
+            self.height,
+            self.width,
+        ) or not 0 <= rows.min() <= rows.max() < len(self.table):
+            raise ValueError("give one image of the table's shape for each of its rows")
+        if self._native:
+            kernels.fill(self.table, rows, images)
+        else:
+            self.table.index_copy_(0, rows, SummedArea(images).table)
 
     def read(self, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
         """Mean brightness in 0..1 of each cell: `(batch, scales * channels, rows, columns)`.
@@ -54,12 +74,13 @@ class SummedArea:
         zero. The result is differentiable in both.
         """
         batch, scales, _ = sizes.shape
+        if self._native and not (centre.requires_grad or sizes.requires_grad):
+            return kernels.means_of(self.table, centre, sizes, columns, rows).flatten(1, 2)
         centre, sizes = centre.double()[:, None], sizes.double()
         x = torch.addcmul(centre[..., :1], sizes[..., :1], _edges(columns, sizes))
         y = torch.addcmul(centre[..., 1:], sizes[..., 1:], _edges(rows, sizes))
-        # A complex number is an (x, y) pair in memory, so one broadcast lays out the whole grid.
-        grid = torch.view_as_real(torch.complex(x[:, :, None], y[..., None])).flatten(1, 2)
-        corners = F.grid_sample(self.table, grid, padding_mode="border", align_corners=True)
+        grid = torch.stack(torch.broadcast_tensors(x[:, :, None], y[..., None]), -1).flatten(1, 2)
+        corners = F.grid_sample(self.table.double(), grid, padding_mode="border", align_corners=True)
         corners = corners.unflatten(2, (scales, rows + 1)).transpose(1, 2)  # (batch, scales, channels, …)
         sums = corners.diff(dim=-2).diff(dim=-1).float()
         cell = sizes[..., 0] * sizes[..., 1] * (255 * self.width * self.height / (columns * rows))

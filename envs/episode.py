@@ -84,7 +84,7 @@ class Episode:
     def restart(self, rows: Tensor, images: Tensor, labels: Tensor) -> None:
         """Gives `rows` new scenes. Their next `step` only opens them."""
         assert self.labels is not None
-        self._sums.table.index_copy_(0, rows, SummedArea(images).table)
+        self._sums.replace(rows, images)
         self.labels = self.labels.index_copy(0, rows, labels)
 
     def step(self, centre: Tensor, size: Tensor, answer: Tensor) -> Tensor:

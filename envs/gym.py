@@ -53,7 +53,10 @@ class _Arena:
         if self.sensor.glance or self.budget < 1:
             raise UsageError("an environment needs at least one glimpse, and a sensor without `glance`")
         self.items, self.training, self.cost = self.task.load(split), split == "train", glimpse_cost
-        window = {"centre": spaces.Box(-1, 1, (2,), np.float32), "size": spaces.Box(0, 1, (2,), np.float32)}
+        window: Arrays = {
+            "centre": spaces.Box(-1, 1, (2,), np.float32),
+            "size": spaces.Box(0, 1, (2,), np.float32),
+        }
         shape = (self.sensor.scales * spec.channels, self.sensor.patch, self.sensor.patch)
         self.observation_space = spaces.Dict(window | {"glimpse": spaces.Box(0, 1, shape, np.float32)})
         self.action_space = spaces.Dict(window | {"answer": spaces.Discrete(spec.end + 2)})

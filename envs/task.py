@@ -24,7 +24,7 @@ class Task:
 
     name: str = ""
     spec: TaskSpec
-    cache: str | None = None
+    cache: str = ""
     """The folder in the data cache that holds what another machine could not make for itself."""
     version: ClassVar[int] = 0
     """Raise it when the scenes change, so that old runs are not mixed with new ones."""

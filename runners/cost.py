@@ -31,7 +31,7 @@ def flops(agent: Agent, scene: Scenes) -> float:
     """Of a batch of one. The counter cannot see inside mkldnn's LSTM, nor the sensor's sums."""
     frozen = copy.deepcopy(agent).requires_grad_(False)  # the counter trips on views of live parameters
     with (
-        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),  # type: ignore
         FlopCounterMode(display=False) as counter,
     ):  # type: ignore
         trace = frozen.trace(scene)

@@ -86,9 +86,7 @@ class Run:
         self, images: Any, batch: int
     ) -> Iterator[tuple[list[str | None], list[tuple[int, int]], Replay]]:
         if self.agent.given_boxes:
-            raise UsageError(
-                f"{self._config.agent} needs the true boxes, so cannot read new images: use `evaluate`"
-            )
+            raise UsageError(f"{self._config.agent} needs the true boxes, so it reads no new images")
         spec, sources = self._config.spec, _sources(images)
         while some := list(islice(sources, batch)):
             names = [str(source) if isinstance(source, Path) else None for source in some]
@@ -110,7 +108,7 @@ class Run:
     def evaluate(
         self, task: str | os.PathLike[str] | Task | None = None, settings: Mapping[str, Any] | None = None
     ) -> Metrics:
-        """Scores the test scenes of the run's task, or of another with its symbols. Settings are `task.`'s."""
+        """Scores the test scenes of the run's task, or of another with its symbols."""
         chosen = self._task(task, settings)
         spec = replace(chosen.spec, alphabet=self._config.spec.alphabet)
         agent = self._open(spec)
@@ -124,16 +122,21 @@ class Run:
         if groups["agent"] or groups["train"]:
             raise UsageError("a trained run takes task. settings only")
         trained, values = config.spec, groups["task"]
+        made = None
         if task is None or task == config.task:
             task, values = config.task_source(), config.task_settings | values
+            made = make_task(task, **values)
         if (
             not isinstance(task, Task) and task not in TASKS
         ):  # the user's images are prepared as training's were
-            values = values | {
-                "size": values.get("size") or (trained.width, trained.height),
-                "channels": trained.channels,
-            }
-        made = make_task(task, **values)
+            size = values.get("size") or (trained.width, trained.height)
+            if made is None or (made.spec.width, made.spec.height, made.spec.channels) != (
+                *size,
+                trained.channels,
+            ):
+                labels = "text" if trained.sequence else "classes"
+                values, made = values | {"size": size, "channels": trained.channels, "labels": labels}, None
+        made = made or make_task(task, **values)
         strange = [symbol for symbol in made.spec.alphabet if symbol not in trained.alphabet]
         if strange:
             raise UsageError(f"{made.name} has symbols that this run never learned, such as {strange[0]!r}")
@@ -146,7 +149,7 @@ class Run:
         return made
 
     def show(self, images: Any = None, out: str | os.PathLike[str] | None = None) -> Image.Image:
-        """Draws where the agent looks in `images`, or in test scenes. A `.gif` for `out` is animated."""
+        """Draws where the agent looks in `images`, or in test scenes. A `.gif` is animated."""
         if out:
             pictures.check_picture_name(Path(out))
         if images is not None:
@@ -171,7 +174,7 @@ class Run:
 
 
 def _sources(images: Any) -> Iterator[Any]:
-    """Each single image in `images`. An array of three axes is one image if an end axis can be its channels."""
+    """Each single image. An array of three axes is one image if an end axis can be its channels."""
     if isinstance(images, str | os.PathLike):
         path = Path(images)
         found = find_images(path) if path.is_dir() else [path]

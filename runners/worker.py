@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 
 
 def _end_with_parent() -> None:
@@ -21,18 +22,23 @@ def _end_with_parent() -> None:
 def main() -> None:
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a plug-in prints stays out of the channel
+    sys.stdout = sys.stderr
 
     def send(**message: object) -> None:
         with contextlib.suppress(OSError):
             print(json.dumps(message), file=channel, flush=True)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background parent passes it on as ignored
-    with contextlib.suppress(KeyboardInterrupt):
+    try:
         job, device = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_end_with_parent, daemon=True).start()
         send(failure=job.carry_out(device, lambda status: send(status=status)))
-    sys.stdout.flush()
-    os._exit(0)  # torch takes a second to shut down
+    except KeyboardInterrupt:
+        pass
+    except BaseException:
+        send(failure=traceback.format_exc(limit=-3).strip())
+    finally:
+        os._exit(0)  # at once: torch takes a second to shut down
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from ..errors import UsageError
+from ..scenes import SplitName
 from .examples import SPLITS, Example, OwnSettings, listed, looks_like_text, text_in_name
 from .images import EXTENSIONS, find_images
 
@@ -22,7 +23,7 @@ def read_folder(folder: Path, settings: OwnSettings) -> tuple[list[Example], boo
         raise UsageError(
             f"{folder} has split folders, and images outside them: move or remove {listed(strays)}"
         )
-    splits = [SPLITS[parts[0].casefold()] if has_splits else None for parts in below]
+    splits: list[SplitName | None] = [SPLITS[parts[0].casefold()] if has_splits else None for parts in below]
     below = [parts[has_splits:] for parts in below]
 
     classes = Counter(parts[0] for parts in below if len(parts) > 1)

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,7 +20,7 @@ INK = "#222222"
 """The colour of text and axes, which the page swaps for its own."""
 _LEGEND = 10  # rows; past that the legend names agents only
 _DASHES = ("-", "--", ":", "-.")
-_STYLE = {
+_STYLE: Any = {
     **dict.fromkeys(
         ("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color", "grid.color"), INK
     ),
@@ -43,7 +44,7 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, flo
     return front
 
 
-def _styled(board: Board) -> Iterator[tuple[Row, dict]]:
+def _styled(board: Board) -> Iterator[tuple[Row, Any]]:
     seen: list[str] = []
     for row in board.rows:
         (colour, marker), variant = row.look, seen.count(row.config.agent)

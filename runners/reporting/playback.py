@@ -61,9 +61,7 @@ def playback(board: Board, budget: int) -> dict[str, Any]:
         sum(replay.answer(row) != first.label(row) for replay in replays)
         for row in range(len(first.scenes.labels))
     ]
-    hard = sorted(
-        (row for row, count in enumerate(missed) if count), key=lambda row: row % 2 and -missed[row]
-    )
+    hard = [row for row, count in enumerate(missed) if count]
     easy = [row for row, count in enumerate(missed) if not count]
     scenes = []
     for row in [row for pair in zip_longest(easy, hard) for row in pair if row is not None][:_MOST_SCENES]:

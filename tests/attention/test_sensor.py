@@ -27,15 +27,27 @@ def reference(image, box, patch):
     st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.floats(0.05, 1), st.floats(0.05, 1)),
     st.integers(1, 9),
     st.integers(1, 3),
+    st.booleans(),
 )
-def test_sensor_equals_a_plain_reference(shape, window, patch, scales):
+def test_sensor_equals_a_plain_reference(shape, window, patch, scales, gradients):
     image = torch.randint(256, (1, *shape), dtype=torch.uint8)
     centre, size = torch.tensor([window]).split(2, 1)
     sizes = Sensor(patch, scales, zoom=(2, 1.5)).sizes(size)
-    seen = SummedArea(image).read(centre, sizes, patch, patch)[0]
+    seen = SummedArea(image).read(centre.clone().requires_grad_(gradients), sizes, patch, patch)[0].detach()
     boxes = [to_boxes(torch.cat([centre[0], one]).double(), shape[2], shape[1]).tolist() for one in sizes[0]]
     expected = np.concatenate([reference(image[0].numpy(), box, patch) for box in boxes])
     np.testing.assert_allclose(seen, expected, atol=1e-6)
+
+
+def test_the_table_of_other_devices_reads_as_the_cpus_does(monkeypatch):
+    images, centre, sizes = (
+        torch.randint(256, (4, 3, 21, 34), dtype=torch.uint8),
+        torch.randn(4, 2),
+        torch.rand(4, 2, 2) + 0.1,
+    )
+    native = SummedArea(images).read(centre, sizes, 7, 5)
+    monkeypatch.setattr("glimpsegym.attention.kernels.MAX_PIXELS", 0)
+    torch.testing.assert_close(SummedArea(images).read(centre, sizes, 7, 5), native)
 
 
 def test_x_runs_right_and_y_down():

@@ -1,0 +1,131 @@
+"""The sensor's two inner loops for the CPU, where torch's `cumsum` and `grid_sample` would take as long
+as all the rest of a training step. Numba builds them in about a second on first use, and keeps them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba.extending import intrinsic
+from torch import Tensor
+
+MAX_PIXELS = 2**31 // 255
+"""What an int32 table can sum."""
+
+
+@numba.njit(cache=True, nogil=True)
+def _running_sums(images: np.ndarray, rows: np.ndarray, table: np.ndarray) -> None:
+    """Fills `table[rows]` `(batch, channels, height + 1, width + 1)` from uint8 `images`."""
+    count, channels, height, width = images.shape
+    for image in range(count):
+        for channel in range(channels):
+            pixels, sums = images[image, channel], table[rows[image], channel]
+            sums[0] = 0
+            for y in range(height):
+                line, above, here, total = pixels[y], sums[y], sums[y + 1], 0
+                here[0] = 0
+                for x in range(width):
+                    total += line[x]
+                    here[x + 1] = above[x + 1] + total
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _edges(centre: float, size: float, pixels: int, whole: np.ndarray, part: np.ndarray) -> None:
+    """Where a window's cell edges fall: each in which pixel, and how far into it."""
+    start, step = (centre + 1 - size) * pixels / 2, size * pixels / (len(whole) - 1)
+    for edge in range(len(whole)):
+        place = start + edge * step
+        place = min(place, pixels) if place > 0 else 0.0  # NaN goes to 0 as well
+        whole[edge] = min(int(place), pixels - 1)
+        part[edge] = place - whole[edge]
+
+
+@intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    """Asks the processor for the cache line at an address, and does not wait for it."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), word(0), word(3), word(1)])
+
+    return numba.void(numba.int64), emit
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+def _cell_means(table: np.ndarray, centres: np.ndarray, sizes: np.ndarray, means: np.ndarray) -> None:
+    """Fills `means` `(batch, scales, channels, rows, columns)`."""
+    count, scales, channels, rows, columns = means.shape
+    height, width, one = table.shape[2] - 1, table.shape[3] - 1, np.uint64(1)
+    # Unsigned indices spare each access a check for negative ones.
+    xs, ys = np.empty((count, scales, columns + 1), np.uint64), np.empty((count, scales, rows + 1), np.uint64)
+    across, down, corners = np.empty(xs.shape), np.empty(ys.shape), np.empty((rows + 1, columns + 1))
+    for image, scale in np.ndindex(count, scales):
+        _edges(centres[image, 0], sizes[image, scale, 0], width, xs[image, scale], across[image, scale])
+        _edges(centres[image, 1], sizes[image, scale, 1], height, ys[image, scale], down[image, scale])
+    for image, scale, channel in np.ndindex(count, scales, channels):
+        after = min(image + 1, count - 1)
+        first, last = xs[after, scale, 0], xs[after, scale, columns] + one
+        stride = max(np.uint64(16), (last - first) // np.uint64(columns))  # 16 sums fill a cache line
+        for j in range(rows + 1):
+            # Large tables outgrow the caches, so the next image's rows are fetched during this one's sums.
+            for line in (ys[after, scale, j], ys[after, scale, j] + one):
+                start = table.ctypes.data + 4 * (width + 1) * (
+                    (after * channels + channel) * (height + 1) + np.int64(line)
+                )
+                for x in range(first, last + stride, stride):
+                    _prefetch(start + 4 * np.int64(min(x, last)))  # type: ignore
+            y, fy = ys[image, scale, j], down[image, scale, j]
+            for i in range(columns + 1):
+                x = xs[image, scale, i]
+                a, b = table[image, channel, y, x], table[image, channel, y, x + one]
+                left = a + fy * (table[image, channel, y + one, x] - a)
+                right = b + fy * (table[image, channel, y + one, x + one] - b)
+                corners[j, i] = left + across[image, scale, i] * (right - left)
+        share = columns * rows / (255 * sizes[image, scale, 0] * width * sizes[image, scale, 1] * height)
+        for j in range(rows):
+            for i in range(columns):
+                total = corners[j + 1, i + 1] - corners[j + 1, i] - corners[j, i + 1] + corners[j, i]
+                means[image, scale, channel, j, i] = min(max(total * share, 0.0), 1.0)
+
+
+def fill(table: Tensor, rows: Tensor, images: Tensor) -> None:
+    _running_sums(images.contiguous().numpy(), rows.contiguous().numpy(), table.numpy())
+
+
+def _table_shape(images: Tensor) -> tuple[int, ...]:
+    return *images.shape[:2], images.shape[2] + 1, images.shape[3] + 1
+
+
+def _table_of(images: Tensor) -> Tensor:
+    table = torch.from_numpy(np.empty(_table_shape(images), np.int32))  # NumPy asks for huge pages
+    fill(table, torch.arange(len(images)), images)
+    return table
+
+
+def _means_shape(table: Tensor, sizes: Tensor, columns: int, rows: int) -> tuple[int, ...]:
+    return *sizes.shape[:2], table.shape[1], rows, columns
+
+
+def _means_of(table: Tensor, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
+    if centre.shape != (table.shape[0], 2) or sizes.shape[::2] != centre.shape:  # the loops check no bounds
+        raise ValueError("give one centre, and one set of sizes, for each image")
+    means = np.empty(_means_shape(table, sizes, columns, rows), np.float32)
+    _cell_means(table.numpy(), *(np.ascontiguousarray(t.numpy(), np.float64) for t in (centre, sizes)), means)
+    return torch.from_numpy(means)
+
+
+def _traceable(function: Callable[..., Tensor], empty: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`function`, which `torch.compile` sees as one operation whose result is shaped like `empty`'s."""
+    operation = torch.library.custom_op(f"glimpsegym::{function.__name__[1:]}", function, mutates_args=())
+    operation.register_fake(empty)
+    return lambda *arguments: (operation if torch.compiler.is_compiling() else function)(*arguments)
+
+
+table_of = _traceable(_table_of, lambda images: images.new_empty(_table_shape(images), dtype=torch.int32))
+means_of = _traceable(
+    _means_of, lambda table, _, *rest: table.new_empty(_means_shape(table, *rest), dtype=torch.float32)
+)
