@@ -162,7 +162,9 @@ class Reader(nn.Module):
         self.norm = nn.LayerNorm(features) if widths and norm != "none" else nn.Identity()
 
     def forward(self, patch: Tensor) -> Tensor:
-        return self.norm(self.linear(self.dropout(flat(self.convolutions(toned(patch, self.tone)))))).relu()
+        if len(self.convolutions) or self.tone != "plain":
+            patch = flat(self.convolutions(toned(patch, self.tone)))
+        return self.norm(self.linear(self.dropout(patch.flatten(1)))).relu_()
 
 
 class Context(nn.Module):
@@ -184,7 +186,7 @@ class Classifier(nn.Module):
         self, recurrent: int, glimpse: int, classes: int, hidden: int = 0, direct: bool = True
     ) -> None:
         super().__init__()
-        self.sizes = [recurrent, glimpse]
+        self.recurrent = recurrent
         self.deep = nn.Sequential(nn.LayerNorm(recurrent) if direct else nn.Identity())
         if hidden:
             self.deep.extend([nn.Linear(recurrent, hidden), nn.ReLU()])
@@ -192,8 +194,8 @@ class Classifier(nn.Module):
         self.direct = nn.Linear(glimpse, classes, bias=False) if direct else None
 
     def forward(self, features: Tensor) -> Tensor:
-        recurrent, glimpse = features.split(self.sizes, -1)
-        return self.deep(recurrent) + self.direct(glimpse) if self.direct else self.deep(recurrent)
+        logits = self.deep(features[..., : self.recurrent])
+        return logits + self.direct(features[..., self.recurrent :]) if self.direct else logits
 
 
 Memory = tuple[Tensor, Tensor] | None

@@ -41,11 +41,11 @@ class GlimpseNetwork(nn.Module):
         fovea = seen.glimpse[:, : self.fovea]
         parts = [
             fovea.new_zeros((len(fovea), self.what.linear.out_features)) if blind else self.what(fovea),
-            self.where(seen.centre).relu(),
+            self.where(seen.centre).relu_(),
         ]
         if self.around:
             parts.append(self.around(seen.glimpse[:, self.fovea :]))
-        return self.join(torch.cat(parts, 1)).relu(), parts[0]
+        return self.join(torch.cat(parts, 1)).relu_(), parts[0]
 
 
 class Ram(HardAgent):
@@ -82,12 +82,12 @@ class Ram(HardAgent):
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         width, height = min(1, settings.window[0] / spec.width), min(1, settings.window[1] / spec.height)
         sensor = sensor_for(settings, opening=(-1.0 if spec.sequence else 0.0, 0.0, width, height))
-        super().__init__(spec, settings, sensor, settings.hidden + settings.features)
+        super().__init__(spec, settings, sensor, settings.hidden + settings.features * settings.shortcuts)
         self.glimpse_network = GlimpseNetwork(spec.channels, settings)
         self.core_network = nn.RNNCell(settings.hidden, settings.hidden, nonlinearity="relu")
         self.core_norm = nn.LayerNorm(settings.hidden) if settings.shortcuts else nn.Identity()
-        self.widest = [zoom ** (settings.scales - 1) for zoom in sensor.zoom]
-        cell = settings.window[0] * self.widest[0] / settings.patch
+        self.widest = nn.Buffer(sensor.sizes(torch.ones(2))[-1], persistent=False)
+        cell = settings.window[0] * float(self.widest[0]) / settings.patch
         self.location_network = Locator(spec, settings, settings.hidden, cell)
         self.classifier = Classifier(
             settings.hidden, settings.features, spec.classes, direct=settings.shortcuts
@@ -101,11 +101,11 @@ class Ram(HardAgent):
     def step(self, seen: Observation, state: Tensor | None) -> tuple[Tensor, Tensor]:
         glimpse, what = self.glimpse_network(seen, state is None)
         core = self.core_norm(self.core_network(glimpse, state))
-        return torch.cat([core, what], 1), core
+        return torch.cat([core, what], 1) if self.settings.shortcuts else core, core
 
     def move(self, seen: Observation, state: Tensor, advance: bool) -> Move:
         # The pointer chooses among the cells of the widest scale just seen.
-        widest = torch.stack([seen.size[:, 0] * self.widest[0], seen.size[:, 1] * self.widest[1]], 1)
+        widest = seen.size * self.widest
         cells = self.location_network.cells(seen.glimpse[:, -self.spec.channels :], seen.centre, widest)
         return self.location_network(
             cells, state.detach() if self.settings.shortcuts else state, seen.centre, advance
