@@ -7,10 +7,11 @@ the pitch that six have, and shorter labels leave its right end empty.
 """
 
 import string
-from functools import cache, lru_cache
+from functools import cache
 from itertools import accumulate
 from typing import Annotated, Self
 
+import numba
 import numpy as np
 from captcha.image import DEFAULT_FONTS
 from PIL import Image, ImageDraw, ImageFont
@@ -24,6 +25,8 @@ ALPHABET = tuple(string.ascii_lowercase + string.ascii_uppercase + string.digits
 _SCENES = {"train": 40_000, "val": 15_000, "test": 15_000}
 _WIDTH, _HEIGHT, _FITS = 200, 64, 6
 _CANVAS_HEIGHT, _LEFT, _MARGINS = 85, 12, 35  # before the resize
+_GLYPH = np.array([(0, -30, 8), (len(ALPHABET), 31, 21)])  # ranges of symbol, degrees and top
+_ARC = np.array([(8, 15, -8, 27, 0, 180), (13, 27, 1, 46, 21, 201)])  # of its box and two angles
 
 
 class Captcha(Task):
@@ -67,10 +70,11 @@ def _font() -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(DEFAULT_FONTS[0], 64)
 
 
-@lru_cache(maxsize=60_000)
-def _resized(symbol: int, degrees: int, width: int) -> Image.Image:
+@cache  # about 100 MB once full
+def _resized(symbol: int, degrees: int, width: int) -> np.ndarray:
     glyph = _glyph(symbol, degrees)
-    return glyph.resize((width, round(glyph.height * _HEIGHT / _CANVAS_HEIGHT)), Image.Resampling.BILINEAR)
+    size = width, round(glyph.height * _HEIGHT / _CANVAS_HEIGHT)
+    return np.asarray(glyph.resize(size, Image.Resampling.BILINEAR))
 
 
 @cache
@@ -83,33 +87,46 @@ def _glyph(symbol: int, degrees: int) -> Image.Image:
 
 def _draw(random: np.random.RandomState, shortest: int, longest: int) -> Item:
     length, width = random.randint(shortest, longest + 1), _width(longest)
-    symbols, turns, tops = random.randint((0, -30, 8), (len(ALPHABET), 31, 21), (length, 3)).T.tolist()
-    colours = random.randint(10, 201, (length + 3, 3)).tolist()
+    symbols, turns, tops = random.randint(_GLYPH[0], _GLYPH[1], (length, 3)).T.tolist()
+    colours = random.randint(10, 201, (length + 3, 3))
     glyphs = list(map(_glyph, symbols, turns))
 
     # Resizing each glyph into its place gives the resized canvas for a fraction of the work.
     edges = list(accumulate((glyph.width for glyph in glyphs), initial=_LEFT))
     target, canvas = _width(length), edges[-1] - _LEFT + _MARGINS
     edges = [round(edge * target / canvas) for edge in edges]
-    image, boxes = Image.new("RGB", (width, _HEIGHT), "white"), []
-    pen = ImageDraw.Draw(image)
+    planes, boxes = np.full((3, _HEIGHT, width), 255, np.uint8), []
     for place, glyph in enumerate(glyphs):
-        corner = (
-            edges[place],
-            round(min(tops[place], _CANVAS_HEIGHT - glyph.height) * _HEIGHT / _CANVAS_HEIGHT),
-        )
+        top = round(min(tops[place], _CANVAS_HEIGHT - glyph.height) * _HEIGHT / _CANVAS_HEIGHT)
         mask = _resized(symbols[place], turns[place], edges[place + 1] - edges[place])
-        pen.bitmap(corner, mask, tuple(colours[place]))
-        boxes.append((*corner, *mask.size))
+        _paint(planes, mask, edges[place], top, colours[place])
+        boxes.append((edges[place], top, mask.shape[1], mask.shape[0]))
 
-    x0, y0, x1, y1, start, end = random.randint((8, 15, -8, 27, 0, 180), (13, 27, 1, 46, 21, 201)).tolist()
-    pen.arc((x0, y0, width + x1, y1), start, end, tuple(colours[-1]))
-    planes = np.frombuffer(bytearray().join(image.tobytes("raw", band) for band in "RGB"), np.uint8).reshape(
-        3, -1
-    )
-    dots = random.randint(0, (_HEIGHT - 1) * width - 1, (2, 125 * width // _WIDTH, 1))
-    dots = (dots + np.array([0, 1, width, width + 1])).reshape(2, -1)
-    for places, colour in zip(dots, colours[-3:-1], strict=True):
-        for plane, value in zip(planes, colour, strict=True):
-            plane[places] = value
-    return planes.reshape(3, _HEIGHT, width).transpose(1, 2, 0), symbols, np.array(boxes)
+    x0, y0, x1, y1, start, end = random.randint(_ARC[0], _ARC[1]).tolist()
+    arc = Image.new("L", (width, _HEIGHT))
+    ImageDraw.Draw(arc).arc((x0, y0, width + x1, y1), start, end, 255)
+    _paint(planes, np.asarray(arc), 0, 0, colours[-1])
+    _dot(planes, random.randint(0, (_HEIGHT - 1) * width - 1, (2, 125 * width // _WIDTH)), colours[-3:-1])
+    return planes.transpose(1, 2, 0), symbols, np.array(boxes)
+
+
+@numba.njit(cache=True)
+def _paint(planes: np.ndarray, mask: np.ndarray, left: int, top: int, colour: np.ndarray) -> None:
+    """Blends a colour in through a mask. Pillow's calls would cost more than all the rest of a scene."""
+    for y in range(min(mask.shape[0], planes.shape[1] - top)):
+        for x in range(mask.shape[1]):
+            cover = np.int64(mask[y, x])
+            if cover > 0:
+                for band in range(3):
+                    mixed = planes[band, top + y, left + x] * (255 - cover) + colour[band] * cover
+                    planes[band, top + y, left + x] = (mixed + 127) // 255
+
+
+@numba.njit(cache=True)
+def _dot(planes: np.ndarray, places: np.ndarray, colours: np.ndarray) -> None:
+    """2×2 dots at flat `places`, a row of them for each colour."""
+    flat, width = planes.reshape(3, -1), planes.shape[2]
+    for kind, dot in np.ndindex(places.shape):
+        for offset in (0, 1, width, width + 1):
+            for band in range(3):
+                flat[band, places[kind, dot] + offset] = colours[kind, band]

@@ -39,7 +39,7 @@ def findings(board: Board) -> list[str]:
         sentences = [
             f"{board.accuracy_name.capitalize()} runs from {_accuracy(rows[-1]):.1%} to "
             f"{_accuracy(best):.1%}. "
-            "One seed cannot tell a difference from noise, so no winner is named: add --seeds 3."
+            "One seed cannot tell a difference from noise, so no winner is named: add seeds."
         ]
     elif tied := [row for row in others if not differ(best, row)]:
         rest = "; the rest are behind by more" * (len(tied) < len(others))
