@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..attention import AdditiveAttention, SpatialTransformer, iou, to_boxes, to_windows
+from ..attention import AdditiveAttention, SpatialTransformer, to_boxes, to_windows
 from ..attention.geometry import cell_offsets
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.settings import Extent, Kernels, Layers, Widths
@@ -40,8 +40,8 @@ class Soft(ImageAgent):
         """The convolution whose output the spatial transformer reads."""
         transformer: Literal["symbol", "image", "off"] = "symbol"
         """It warps a window round each attended symbol (ours), or the whole map once (the thesis)."""
-        span: Extent | None = None
-        """That window in pixels. By default it is a quarter larger than the symbol."""
+        span: Extent = (1.25, 1.25)
+        """That window, in symbols."""
         hidden: PositiveInt = 64
         """Units in the LSTM."""
         keys: PositiveInt = 32
@@ -55,8 +55,7 @@ class Soft(ImageAgent):
         Without it, the keys of a sequence carry their absolute position."""
         boxes: bool = True
         """Whether to learn from the true boxes, where the task has them."""
-        box_loss: Literal["l1", "mse", "iou"] = "l1"
-        """`iou` adds one minus the overlap to the L1 loss."""
+        box_loss: Literal["l1", "mse"] = "l1"
         attention_loss: NonNegativeFloat = 1.0
         """The weight of the loss that draws the attention to the true box."""
 
@@ -82,10 +81,10 @@ class Soft(ImageAgent):
             }
             heads = {"hidden": 512, "keys": 128, "features": 1024, "transformer": "image", "box_loss": "mse"}
             return Preset(shared | layers | heads, {"rate": 1e-4, "batch_size": 64})
-        return Preset(
-            shared | {"strides": strides_for(spec), "pitch": spec.pitch, "tone": tone_for(spec)},
-            {"batch_size": 16, "weight_decay": 0.05},
-        )
+        values = shared | {"strides": strides_for(spec), "pitch": spec.pitch, "tone": tone_for(spec)}
+        if spec.sequence and spec.width < 4 * spec.symbol[0]:  # in a tight crop, a lone symbol is far wider
+            return Preset(values | {"span": (1.6, 1.35)}, {"batch_size": 16, "weight_decay": 0.12})
+        return Preset(values, {"batch_size": 16, "weight_decay": 0.05})
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
@@ -93,12 +92,7 @@ class Soft(ImageAgent):
         self.register_buffer(
             "scale", torch.tensor(settings.symbol) / torch.tensor([spec.width, spec.height]), persistent=False
         )
-        span = (
-            torch.tensor(settings.span) / torch.tensor([spec.width, spec.height])
-            if settings.span
-            else 1.25 * self.scale
-        )
-        self.span = nn.Buffer(span, persistent=False)
+        self.span = nn.Buffer(torch.tensor(settings.span) * self.scale, persistent=False)
         self.feature_extractor = convolutions(
             spec.channels, settings.widths, settings.strides, kernels=settings.kernels, leak=0.1
         )
@@ -224,10 +218,6 @@ class Soft(ImageAgent):
         )
         miss = (windows - true) / torch.cat([2 * self.scale, self.scale])  # in symbols
         box = masked_mean((miss.square() if self.settings.box_loss == "mse" else miss.abs()).sum(-1), spoken)
-        if self.settings.box_loss == "iou":
-            box = box + 3 * masked_mean(
-                1 - iou(to_boxes(windows, self.spec.width, self.spec.height), scenes.boxes), spoken
-            )
         # The true mask is a bump in the box, not the whole box: its edge cells see the neighbours as well.
         x, y = self.cell_centres(log_maps)
         spread = (0.35 * true[..., 2:]).clamp(min=1e-2)

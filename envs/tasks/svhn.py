@@ -62,7 +62,7 @@ class Svhn(Task):
 
     def compose(self, items: Scenes, rows: Tensor, draws: Draws, training: bool) -> Scenes:
         scenes = items.take(rows)
-        return augment(scenes, draws, shift=0.07, stretch=0.12, invert=True) if training else scenes
+        return augment(scenes, draws, shift=0.03, stretch=0.05, invert=True) if training else scenes
 
 
 def _official_files(name: str) -> Path:
