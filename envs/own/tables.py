@@ -64,6 +64,7 @@ def _rows_below_header(
         rows = ((reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row]))
         for _, (_, header) in zip(range(_TITLE_ROWS), rows, strict=False):
             if wanted <= set(keys := [_key(cell) for cell in header]):
+                _refuse_open_quote(text, separator)
                 return [(line, row) for line, row in rows if row != header], keys
             widest = max(widest, [cell for cell in header if cell], key=len)
     raise UsageError(
@@ -71,6 +72,13 @@ def _rows_below_header(
         f"{listed(widest) or 'no rows'}): name the columns with "
         "--set task.image_column=... --set task.label_column=..."
     )
+
+
+def _refuse_open_quote(text: str, separator: str) -> None:
+    """An open quote swallows the rows below it, and so would swallow one more."""
+    *_, last = csv.reader(io.StringIO(text + "\n\0", newline=""), delimiter=separator, skipinitialspace=True)
+    if last != ["\0"]:
+        raise csv.Error("a cell runs to the end of the file")
 
 
 def _columns(header: list[str], settings: OwnSettings, file: Path) -> dict[str, int]:
@@ -90,6 +98,8 @@ def _example(cells: dict[str, str], folder: Path) -> Example:
     for role in ("image", "label"):
         if not cells[role]:
             raise ValueError(f"the {role} is empty: fill it in, or remove the row")
+        if len(cells[role].splitlines()) > 1:
+            raise ValueError(f"the {role} runs over several lines: look for a stray quote")
     split = cells.get("split", "").casefold()
     if split and split not in SPLITS:
         raise ValueError(f"the split {cells['split']!r} is not train, val or test")

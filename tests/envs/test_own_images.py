@@ -189,6 +189,8 @@ def test_another_encoding_is_named_and_can_be_set(tmp_path, encoding):
         ("image,label,split\na.png,x,holdout", "'holdout' is not train"),
         ("image,label,boxes\na.png,x,1 2 3", "line 2: the boxes"),
         ("image,label,boxes\na.png,abc,1 2 3 4|1 2 3 4", "2 boxes for 3 symbols"),
+        ('image,label,note\na.png,x,"open\nb.png,y,', "unclosed quote"),
+        ('image,label\na.png,"x\nb.png,y"', "stray quote"),
         ("image,label\n", "lists no images"),
         ("image,label\na.png," + "x" * 65, "the limit is 64"),
         (
