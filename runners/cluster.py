@@ -60,10 +60,8 @@ def run_on_ray(
         if not ray.is_initialized():
             try:
                 stack.enter_context(ray.init(address, logging_level="ERROR", log_to_driver=False))  # type: ignore
-            except (ConnectionError, ValueError) as error:
-                raise UsageError(
-                    f"no Ray cluster answers at {address} ({error}): start one with `ray start --head`"
-                ) from None
+            except (ConnectionError, ValueError, RayError) as error:
+                raise UsageError(f"cannot join a Ray cluster at {address}: {error}") from None
         gpus = int(device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
         if device.startswith("cuda") and not gpus:
             raise UsageError("the Ray cluster has no GPU: use --device cpu")

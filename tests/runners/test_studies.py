@@ -1,5 +1,6 @@
 import json
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -166,6 +167,7 @@ def test_ray_gives_the_local_results_though_a_worker_is_killed(root, shell, tmp_
     (home := tmp_path / "home").mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     quiet = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    quiet["RAY_AUTH_TOKEN"] = secrets.token_hex()  # for this cluster alone
     shutil.copy(root / "examples/my_policy.py", tmp_path)
     words = ["--plugin", "my_policy.py", "compare", "--agents", "scout,mine", "--steps", "100", *FLAGS]
     assert shell(*words, "--out", "local").returncode == 0
