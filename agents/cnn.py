@@ -12,7 +12,9 @@ from ..attention.geometry import cell_offsets
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.settings import Kernels, Layers, Pixels, Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
-from .networks import Tone, convolutions, flat, shrunk, strides_for, tone_for, toned
+from .networks import convolutions, flat, shrunk
+from .presets import strides_for, tone_for
+from .tones import Tone, toned
 
 
 class DenseHeads(nn.Module):

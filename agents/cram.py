@@ -13,9 +13,10 @@ from ..envs.scenes import TaskSpec
 from .base import Preset
 from .dram import DeepSettings, GlimpseNetwork, paper_values
 from .glimpse import Share
-from .hard import HardAgent, Locator, cell_for, glance_sensor, small_objects, small_training, small_values
+from .hard import HardAgent, Locator, glance_sensor
 from .heads import Cells, Gaussian, Move
 from .networks import Classifier, Context, Memory, TwoLayers
+from .presets import cell_for, small_objects, small_training, small_values
 
 
 class State(NamedTuple):
@@ -41,13 +42,11 @@ class Cram(HardAgent):
         if paper:
             values = paper_values(spec) | {"glimpses": 3 if spec.sequence else 4, "reward": "final"}
             return Preset(values, {"rate": 1e-4, "batch_size": 128})
-        delicate = spec.sequence or small_objects(spec)  # where a wrong size loses the symbol altogether
         values = small_values(spec) | {"cell": cell_for(spec), "hidden": 64, "upper": 32}
-        values |= (
-            {"size_spread": 0.15, "size_after": 0.5}
-            if delicate
-            else {"size_spread": 0.25, "size_after": 0.1, "size_cue": True}
-        )
+        if spec.sequence or small_objects(spec):  # here a wrong size loses the symbol altogether
+            values |= {"size_after": 0.5}
+        else:
+            values |= {"size_spread": 0.25, "size_after": 0.1, "size_cue": True}
         return Preset(values, small_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
@@ -61,27 +60,22 @@ class Cram(HardAgent):
         # The emission network, equation 6: a head for the centre, and one for the size.
         self.centre_head = Locator(spec, settings, upper, settings.cell or spec.width / settings.patch)
         self.size_head = Gaussian(upper + 18 * settings.size_cue, settings.size_spread, bound=1.2)
+        # The classification network, equation 7.
         self.classifier = Classifier(
             2 * hidden, features, spec.classes, settings.classifier, settings.shortcuts
-        )  # equation 7
+        )
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:
             glimpse = self.glance_network(seen.glimpse)
-            what = torch.zeros_like(glimpse)
-            state = State(
-                (None, None), (None, None), self.centre_head.cells(*seen), self.centre_head.last(seen, True)
-            )
+            what, last = torch.zeros_like(glimpse), self.centre_head.start(seen)
+            state = State((None, None), (None, None), self.centre_head.cells(*seen), last)
         else:
-            glimpse, what = self.glimpse_network(seen)
-            state = state._replace(last=seen.centre)
-        location, capacity = (
-            self.location_network(glimpse, state.location),
-            self.capacity_network(glimpse, state.capacity),
-        )
-        return torch.cat([location[0][0], capacity[0][0], what], 1), state._replace(
-            location=location, capacity=capacity
-        )
+            (glimpse, what), last = self.glimpse_network(seen), seen.centre
+        location = self.location_network(glimpse, state.location)
+        capacity = self.capacity_network(glimpse, state.capacity)
+        lower_layers = [location[0][0], capacity[0][0]]
+        return torch.cat([*lower_layers, what], 1), State(location, capacity, state.cells, last)
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         (_, location), (_, capacity) = state.location, state.capacity

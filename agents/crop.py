@@ -10,9 +10,11 @@ from ..attention import SummedArea, to_windows
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.settings import Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
-from .glimpse import sensor_flops
-from .hard import Patch, tone_for
-from .networks import Reader, Tone
+from .hard import Patch
+from .networks import Reader
+from .presets import tone_for
+from .tones import Tone
+from .tracing import sensor_flops
 
 
 class Crop(ImageAgent):

@@ -10,18 +10,10 @@ from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
 from ..envs.settings import Widths
 from .base import Preset
-from .hard import (
-    GlanceSettings,
-    HardAgent,
-    Locator,
-    cell_for,
-    glance_sensor,
-    reader_for,
-    small_training,
-    small_values,
-)
+from .hard import GlanceSettings, HardAgent, Locator, glance_sensor, reader_for
 from .heads import Cells, Move
 from .networks import Classifier, Context, Memory, TwoLayers
+from .presets import cell_for, small_training, small_values
 
 
 class DeepSettings(GlanceSettings):
@@ -90,9 +82,7 @@ class Dram(HardAgent):
             context = self.context_network(seen.glimpse)
             cells = self.emission_network.cells(*seen)
             nothing = context.new_zeros((len(context), self.baseline.in_features))
-            return nothing, State(
-                (None, (context.tanh(), context)), cells, self.emission_network.last(seen, True)
-            )
+            return nothing, State((None, (context.tanh(), context)), cells, self.emission_network.start(seen))
         glimpse, what = self.glimpse_network(seen)
         lower, upper = self.recurrent_network(glimpse, state.recurrent)
         return torch.cat([lower[0], what], 1), State((lower, upper), state.cells, seen.centre)

@@ -13,9 +13,11 @@ from ..attention import gaussian_read, to_boxes
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.settings import Extent, Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
-from .hard import Patch, small_objects, tone_for, window_for
+from .hard import Patch
 from .heads import Pointer
-from .networks import Classifier, Reader, Tone
+from .networks import Classifier, Reader
+from .presets import small_objects, tone_for, window_for
+from .tones import Tone
 
 
 class Draw(ImageAgent):
@@ -82,7 +84,7 @@ class Draw(ImageAgent):
             else None
         )
         self.classifier = Classifier(settings.hidden, settings.hidden, spec.classes, direct=ours)
-        narrowing = torch.linspace(1, 0, settings.glimpses).flip(0)[:, None]
+        narrowing = torch.linspace(1, 0, settings.glimpses).flip(0)[:, None]  # a lone read is the last
         sizes = torch.tensor(settings.reach) ** (1 - narrowing) * torch.tensor(settings.window) ** narrowing
         self.register_buffer("sizes", sizes / torch.tensor([spec.width, spec.height]), persistent=False)
 
@@ -103,15 +105,10 @@ class Draw(ImageAgent):
                 centre = shift
             elif look and self.pointer and patch is not None and size is not None:
                 cells = self.pointer.cells(patch.detach(), centre, size)
-                weights = (
-                    self.pointer.logits(cells, hidden, centre, advance=False)
-                    .flatten(1)
-                    .softmax(1)
-                    .view(len(images), settings.patch, -1)
-                )
-                centre = torch.stack(
-                    [(weights.sum(1) * cells.x).sum(1), (weights.sum(2) * cells.y).sum(1)], 1
-                )
+                logits = self.pointer.logits(cells, hidden, centre, advance=False)
+                weights = logits.flatten(1).softmax(1).view_as(logits)
+                x, y = (weights.sum(1) * cells.x).sum(1), (weights.sum(2) * cells.y).sum(1)
+                centre = torch.stack([x, y], 1)
             else:
                 centre = centre.detach() + pitch + shift * self.sizes[-1]
             size = self.sizes[look] * stride.clamp(-3, 1).exp()
@@ -128,12 +125,9 @@ class Draw(ImageAgent):
         figures = reading_loss(logits[:, :, -1], scenes.labels, scored)
         if self.pointer and self.settings.glimpses > 2:  # ours: the reads on the way are graded too
             between = logits[:, :, 1:-1]
-            figures["loss"] = (
-                figures["loss"]
-                + reading_loss(
-                    between, scenes.labels[..., None], scored[..., None].expand(between.shape[:3])
-                )["loss"]
-            )
+            counted = scored[..., None].expand(between.shape[:3])
+            on_the_way = reading_loss(between, scenes.labels[..., None], counted)
+            figures["loss"] = figures["loss"] + on_the_way["loss"]
         return figures
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
@@ -152,11 +146,8 @@ class Draw(ImageAgent):
         trace.used = glimpses * spec.scored(trace.symbols).sum(1)
         trace.values_read = trace.used * patches[0][0].numel()
         trace.certainties, guess = every.softmax(-1).max(-1)
-        ahead = (
-            torch.arange(spec.slots, device=guess.device)
-            - torch.arange(len(logits), device=guess.device)[:, None] // glimpses
-        )
-        trace.guesses = torch.where(
-            ahead == 0, guess[..., None], trace.symbols[:, None].masked_fill(ahead > 0, spec.end)
-        )
+        slots, reads = (torch.arange(count, device=guess.device) for count in (spec.slots, len(logits)))
+        ahead = slots - reads[:, None] // glimpses  # of the slot that each read serves
+        settled = trace.symbols[:, None].masked_fill(ahead > 0, spec.end)
+        trace.guesses = torch.where(ahead == 0, guess[..., None], settled)
         return trace

@@ -1,5 +1,4 @@
-"""What our four hard-attention agents share: their settings, how the `small` values follow from a
-task, and the choice between a pointer and the papers' Gaussian head."""
+"""What our four hard-attention agents share: their settings, and the parts that those build."""
 
 from typing import Annotated, Any, Literal
 
@@ -13,7 +12,8 @@ from ..envs.scenes import TaskSpec
 from ..envs.settings import Extent, Widths
 from .glimpse import GlimpseAgent
 from .heads import Cells, Gaussian, Move, Pointer
-from .networks import Norm, Reader, Tone, small_objects, tone_for
+from .networks import Norm, Reader
+from .tones import Tone
 
 Patch = Annotated[int, Field(ge=5, le=128)]
 
@@ -60,48 +60,6 @@ class GlanceSettings(HardSettings):
     """Pixels per cell of the opening glance at the whole image. Without it, the glance is one patch."""
 
 
-def tiny_objects(spec: TaskSpec) -> bool:
-    """Small objects of so few pixels that every one counts."""
-    return small_objects(spec) and max(spec.symbol) <= 16
-
-
-def window_for(spec: TaskSpec) -> tuple[float, float]:
-    """A window for one symbol, with room for a miss. An object that fills the image is read in parts."""
-    width, height = spec.symbol
-    if tiny_objects(spec):  # so few pixels are better spent on the middle than on the rim
-        return 0.8 * width, 0.8 * height
-    if spec.sequence:
-        return min(1.3 * width, spec.width), min(1.3 * height, spec.height)
-    return min(width + 2, 0.7 * spec.width), min(height + 2, 0.7 * spec.height)
-
-
-def small_values(spec: TaskSpec) -> dict[str, Any]:
-    """The `small` preset's values that all four agents take from the task."""
-    values = {
-        "glimpses": 1 if spec.sequence else 2,
-        "window": window_for(spec),
-        "patch": 24 if min(window_for(spec)) > 60 else 20 if max(window_for(spec)) > 50 else 16,
-        "tone": tone_for(spec),
-        "pitch": spec.pitch,
-    }
-    if small_objects(spec):
-        values |= {"salience": 25.0, "policy_after": 0.15}
-    if tiny_objects(spec):  # one look with a finer reader beats two with a coarser one
-        values |= {"glimpses": 1, "patch": 12, "reader": (32, 64, 96), "pools": (1, 2, 2)}
-    return values
-
-
-def small_training(spec: TaskSpec) -> dict[str, Any]:
-    return {"rate": 3e-3 if spec.sequence else 5e-3, "weight_decay": 0.15 if tiny_objects(spec) else 0.05}
-
-
-def cell_for(spec: TaskSpec) -> float:
-    """A glance fine enough to place a window on a symbol, and no finer."""
-    return max(
-        min(spec.symbol) / 5.6, min(3.0 if tiny_objects(spec) else 4.0, min(spec.width, spec.height) / 8)
-    )
-
-
 def sensor_for(settings: HardSettings, **opening: Any) -> Sensor:
     zoom = (2.0, 2.0)
     if settings.reach and settings.scales > 1:
@@ -128,7 +86,7 @@ class Locator(nn.Module):
     """The head that `settings.head` names. `cell` is the side in pixels of the cells that it may point at."""
 
     size: Tensor
-    start: Tensor
+    origin: Tensor
 
     def __init__(self, spec: TaskSpec, settings: HardSettings, state: int, cell: float) -> None:
         super().__init__()
@@ -139,14 +97,14 @@ class Locator(nn.Module):
         )
         size = torch.tensor(settings.window) / torch.tensor([spec.width, spec.height])
         self.register_buffer("size", size.clamp(max=1), persistent=False)
-        self.register_buffer("start", torch.tensor([-1.0 if spec.sequence else 0.0, 0.0]), persistent=False)
+        self.register_buffer("origin", torch.tensor([-1.0 if spec.sequence else 0.0, 0.0]), persistent=False)
 
     def cells(self, patch: Tensor, centre: Tensor, size: Tensor) -> Cells | None:
         return self.pointer.cells(patch, centre, size) if self.pointer else None
 
-    def last(self, seen: Observation, opening: bool) -> Tensor:
-        """Where the next move starts from: reading a sequence begins at the left edge."""
-        return self.start.expand_as(seen.centre) if opening else seen.centre
+    def start(self, glance: Observation) -> Tensor:
+        """Where the first move starts from: reading a sequence begins at the left edge."""
+        return self.origin.expand_as(glance.centre)
 
     def forward(self, cells: Cells | None, state: Tensor, last: Tensor, advance: bool) -> Move:
         size = self.size.expand_as(last)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ..attention.geometry import cell_offsets
 from ..envs.scenes import TaskSpec
-from .networks import non_blank, toned
+from .tones import non_blank, toned
 
 
 class Move(NamedTuple):

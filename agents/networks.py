@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..envs.scenes import TaskSpec
+from .tones import Tone, toned
 
-Tone = Literal["plain", "standard", "local"]
 Norm = Literal["batch", "group", "none"]
 
 
@@ -82,11 +81,6 @@ def convolutions(
     return nn.Sequential(*blocks)
 
 
-def strides_for(spec: TaskSpec) -> tuple[int, ...]:
-    """Halvings that leave a symbol about four cells wide."""
-    return (2,) * min(5, max(1, round(math.log2(min(spec.symbol) / 4.2))))
-
-
 def shrunk(side: int, factors: Sequence[int]) -> int:
     """A side's length after `convolutions` with these strides or pools."""
     return math.ceil(side / math.prod(factors))
@@ -95,49 +89,6 @@ def shrunk(side: int, factors: Sequence[int]) -> int:
 def flat(features: Tensor) -> Tensor:
     """A feature map as a vector, in the order in which channels-last memory already holds it."""
     return features.permute(0, 2, 3, 1).flatten(1)
-
-
-def small_objects(spec: TaskSpec) -> bool:
-    """Whether a random window would hardly ever hold the symbol."""
-    return not spec.sequence and max(spec.symbol) < min(spec.width, spec.height) / 5
-
-
-def tone_for(spec: TaskSpec) -> Tone:
-    return (
-        "plain"
-        if spec.channels == 1 and not spec.sequence
-        else "local"
-        if small_objects(spec)
-        else "standard"
-    )
-
-
-def toned(patch: Tensor, tone: Tone) -> Tensor:
-    """`standard` removes each patch's brightness and contrast. `local` lifts its dark parts and does so
-    round every cell, blank ones aside: for small, badly lit objects on black."""
-    if tone == "standard":
-        patch = F.layer_norm(patch, patch.shape[1:], eps=1e-3)
-    elif tone == "local":
-        filled = non_blank(patch)
-        down, across = (_blur(side, patch) for side in patch.shape[2:])
-        weight = down @ filled @ across + 1e-3
-
-        def nearby(values: Tensor) -> Tensor:
-            return down @ (values.mean(1, keepdim=True) * filled) @ across / weight
-
-        patch = torch.log1p(20 * patch)
-        patch = patch - nearby(patch)
-        patch = patch * (filled * (nearby(patch.square()) + 1e-3).rsqrt())
-    return patch.contiguous(memory_format=torch.channels_last)
-
-
-def non_blank(patch: Tensor) -> Tensor:
-    return (patch.amax(1, keepdim=True) > 0.5 / 255).float()
-
-
-def _blur(side: int, like: Tensor) -> Tensor:
-    cells = torch.arange(side, device=like.device)
-    return torch.exp(-(cells[:, None] - cells).square().clamp(max=160) / 8)
 
 
 class Reader(nn.Module):

@@ -6,18 +6,10 @@ from torch import Tensor, nn
 from ..envs.episode import Episode, Observation
 from ..envs.scenes import TaskSpec
 from .base import Preset
-from .hard import (
-    HardAgent,
-    HardSettings,
-    Locator,
-    reader_for,
-    sensor_for,
-    small_training,
-    small_values,
-    tiny_objects,
-)
+from .hard import HardAgent, HardSettings, Locator, reader_for, sensor_for
 from .heads import Move
 from .networks import Classifier, Reader
+from .presets import small_training, small_values, tiny_objects
 
 
 class GlimpseNetwork(nn.Module):

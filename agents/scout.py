@@ -11,17 +11,9 @@ from ..envs.episode import Observation
 from ..envs.scenes import Scenes, TaskSpec
 from .base import Preset
 from .glimpse import Share
-from .hard import (
-    GlanceSettings,
-    HardAgent,
-    Locator,
-    cell_for,
-    glance_sensor,
-    reader_for,
-    small_training,
-    small_values,
-)
+from .hard import GlanceSettings, HardAgent, Locator, glance_sensor, reader_for
 from .heads import Cells, Move
+from .presets import cell_for, small_training, small_values
 
 _NEVER = 2.0  # a threshold that no probability passes
 
@@ -55,7 +47,7 @@ class Scout(HardAgent):
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:
             nothing = seen.centre.new_zeros((len(seen.centre), self.settings.features))
-            return nothing, State(self.map.cells(*seen), self.map.last(seen, True), nothing, 0)
+            return nothing, State(self.map.cells(*seen), self.map.start(seen), nothing, 0)
         evidence = self.reader(seen.glimpse)
         if before := state.looks % self.settings.glimpses:
             evidence = (evidence + before * state.evidence) / (before + 1)

@@ -15,7 +15,9 @@ from ..attention.geometry import cell_offsets
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.settings import Extent, Kernels, Layers, Widths
 from .base import ImageAgent, Preset, Trace, masked_mean, reading_loss
-from .networks import Tone, convolutions, strides_for, tone_for, toned
+from .networks import convolutions
+from .presets import strides_for, tone_for
+from .tones import Tone, toned
 
 _CELLS = 6  # along each side of the spatial transformer's output
 
@@ -183,10 +185,7 @@ class Soft(ImageAgent):
         centres = torch.stack([(maps.sum(2) * x).sum(-1), (maps.sum(3) * y).sum(-1)], -1)
         if self.transformer:
             if self.settings.transformer == "symbol":
-                cue, around = (
-                    contexts,
-                    torch.cat([centres.detach(), self.span.expand_as(centres)], -1),
-                )
+                cue, around = contexts, torch.cat([centres.detach(), self.span.expand_as(centres)], -1)
             else:
                 cue = F.adaptive_avg_pool2d(early, _CELLS).flatten(1)[:, None]
                 around = F.pad(torch.zeros_like(centres[:, :1]), (0, 2), value=1.0)

@@ -66,13 +66,11 @@ def run_on_ray(
         if device.startswith("cuda") and not gpus:
             raise UsageError("the Ray cluster has no GPU: use --device cpu")
         news = Queue(actor_options={"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1})
-        data = {
-            job.task.cache: ray.put(_pack(data_folder() / "cache" / job.task.cache))
-            for job in {j.task.cache: j for j in jobs}.values()
-            if job.task.cache
-        }
+        caches = {job.task.cache for job in jobs} - {""}
+        data = {name: ray.put(_pack(data_folder() / "cache" / name)) for name in caches}
         work: Any = ray.remote(num_gpus=gpus, max_retries=_RETRIES, max_calls=1)(_work)
-        waiting, running, failures = list(enumerate(jobs)), {}, [None] * len(jobs)
+        waiting, running = list(enumerate(jobs)), {}
+        failures: list[str | None] = [None] * len(jobs)
         while waiting or running:
             while waiting and len(running) < (limit or len(jobs)):
                 row, job = waiting.pop(0)
@@ -94,9 +92,9 @@ def run_on_ray(
                     failure = _bring_back(jobs[row].path, *ray.get(reference))
                 except (RayError, UsageError) as error:
                     failure = str(error)
-                failures[row] = failure  # type: ignore
+                failures[row] = failure
                 rows.end(row, "failed" if failure else "done")
-        return failures  # type: ignore
+        return failures
 
 
 def _bring_back(path: Path, files: Files, failure: str | None) -> str | None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..agents.base import Agent, Trace
-from ..agents.glimpse import TraceLog
+from ..agents.tracing import TraceLog
 from ..envs.episode import Episode
 from ..envs.errors import UsageError
 from ..envs.gym import GlimpseEnv

@@ -64,6 +64,27 @@ def test_the_paper_preset_and_a_batch_of_one_take_steps(name, spec, noise_task):
         assert agent.trace(random_scenes(spec, 2)).confidences.isfinite().all()
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *(("ram", {"scales": scales}) for scales in (1, 3)),
+        ("ram", {"head": "prior"}),
+        ("ram", {"head": "gaussian", "reward": "final", "reader": None}),
+        ("cram", {"scales": 2, "glimpses": 3, "resize": False}),
+        ("dram", {"cell": None, "reward": "symbol"}),
+        ("draw", {"glimpses": 1}),
+        ("soft", {"transformer": "off", "attention_loss": 0, "pitch": 0}),
+        ("cnn", {"size": "16x12"}),
+    ],
+    ids=str,
+)
+def test_ablations_and_sweeps_train_and_answer(name, settings):
+    for spec in SPECS:
+        agent, scenes = build(name, spec, **settings), random_scenes(spec, 4)
+        assert agent.update(scenes, torch.optim.SGD(agent.parameters(), 0.01))["loss"].isfinite()
+        assert agent.trace(scenes).symbols.shape == scenes.labels.shape
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_padding_changes_no_loss(name):
     scenes = random_scenes(WORDS, 6)

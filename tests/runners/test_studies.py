@@ -9,6 +9,8 @@ import time
 import pytest
 from filelock import FileLock
 
+from glimpsegym.envs.drawing import to_picture
+from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import compare, dry_run
 from glimpsegym.runners.planning import plan, variants
 from glimpsegym.runners.pool import slots
@@ -31,9 +33,11 @@ def planned(agents, tasks="captcha", steps=2, **settings):
 
 
 def accuracies(folder):
+    """With the weights that gave them."""
+    results = json.loads((folder / "results.json").read_text())
     return {
-        r["run"]: (r["character_accuracy"], r["iou"])
-        for r in json.loads((folder / "results.json").read_text())
+        r["run"]: (r["character_accuracy"], (folder / r["run"] / "weights.safetensors").read_bytes())
+        for r in results
     }
 
 
@@ -96,6 +100,8 @@ def test_a_study_grows_and_skips_what_is_finished(tmp_path):
 
 SCRIPT = """
 from glimpsegym.agents.scout import Scout
+from glimpsegym.envs.drawing import to_picture
+from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import compare
 
 class Local(Scout):
@@ -146,7 +152,7 @@ def test_a_killed_study_frees_its_workers_and_ends_as_an_unbroken_one(command, s
 
 
 @pytest.mark.slow
-def test_ray_gives_the_local_results_though_a_worker_is_killed(root, shell, tmp_path):
+def test_ray_gives_the_local_results_though_a_worker_is_killed(root, shell, marks, tmp_path):
     pytest.importorskip("ray", reason="needs the ray extra")
     # Ray calls outside hosts as it starts, so it only ever runs where there is nothing but loopback.
     sealed = [
@@ -169,7 +175,10 @@ def test_ray_gives_the_local_results_though_a_worker_is_killed(root, shell, tmp_
     quiet = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     quiet["RAY_AUTH_TOKEN"] = secrets.token_hex()  # for this cluster alone
     shutil.copy(root / "examples/my_policy.py", tmp_path)
-    words = ["--plugin", "my_policy.py", "compare", "--agents", "scout,mine", "--steps", "100", *FLAGS]
+    for row, (image, label, _) in enumerate(zip(*FrozenScenes(marks, "train").take(slice(200)), strict=True)):
+        (tmp_path / f"own/{int(label)}").mkdir(parents=True, exist_ok=True)
+        to_picture(image).save(tmp_path / f"own/{int(label)}/{row}.png")
+    words = ["--plugin", "my_policy.py", "compare", "own", "--agents", "scout,mine", "--steps", "100"]
     assert shell(*words, "--out", "local").returncode == 0
     script = [sys.executable, root / "tests/runners/ray_scenario.py", *words, "--out", "remote"]
     done = subprocess.run(

@@ -1,0 +1,68 @@
+"""How the `small` presets follow from a task's spec."""
+
+import math
+from typing import Any
+
+from ..envs.scenes import TaskSpec
+from .tones import Tone
+
+
+def small_objects(spec: TaskSpec) -> bool:
+    """Whether a random window would hardly ever hold the symbol."""
+    return not spec.sequence and max(spec.symbol) < min(spec.width, spec.height) / 5
+
+
+def tiny_objects(spec: TaskSpec) -> bool:
+    """Small objects of so few pixels that every one counts."""
+    return small_objects(spec) and max(spec.symbol) <= 16
+
+
+def tone_for(spec: TaskSpec) -> Tone:
+    return (
+        "plain"
+        if spec.channels == 1 and not spec.sequence
+        else "local"
+        if small_objects(spec)
+        else "standard"
+    )
+
+
+def strides_for(spec: TaskSpec) -> tuple[int, ...]:
+    """Halvings that leave a symbol about four cells wide."""
+    return (2,) * min(5, max(1, round(math.log2(min(spec.symbol) / 4.2))))
+
+
+def window_for(spec: TaskSpec) -> tuple[float, float]:
+    """A window for one symbol, with room for a miss. An object that fills the image is read in parts."""
+    width, height = spec.symbol
+    if tiny_objects(spec):  # so few pixels are better spent on the middle than on the rim
+        return 0.8 * width, 0.8 * height
+    if spec.sequence:
+        return min(1.3 * width, spec.width), min(1.3 * height, spec.height)
+    return min(width + 2, 0.7 * spec.width), min(height + 2, 0.7 * spec.height)
+
+
+def cell_for(spec: TaskSpec) -> float:
+    """A glance fine enough to place a window on a symbol, and no finer."""
+    finest = min(3.0 if tiny_objects(spec) else 4.0, min(spec.width, spec.height) / 8)
+    return max(min(spec.symbol) / 5.6, finest)
+
+
+def small_values(spec: TaskSpec) -> dict[str, Any]:
+    """The `small` preset's values that the hard-attention agents take from the task."""
+    values = {
+        "glimpses": 1 if spec.sequence else 2,
+        "window": window_for(spec),
+        "patch": 24 if min(window_for(spec)) > 60 else 20 if max(window_for(spec)) > 50 else 16,
+        "tone": tone_for(spec),
+        "pitch": spec.pitch,
+    }
+    if small_objects(spec):
+        values |= {"salience": 25.0, "policy_after": 0.15}
+    if tiny_objects(spec):  # one look with a finer reader beats two with a coarser one
+        values |= {"glimpses": 1, "patch": 12, "reader": (32, 64, 96), "pools": (1, 2, 2)}
+    return values
+
+
+def small_training(spec: TaskSpec) -> dict[str, Any]:
+    return {"rate": 3e-3 if spec.sequence else 5e-3, "weight_decay": 0.15 if tiny_objects(spec) else 0.05}
