@@ -114,7 +114,8 @@ def _means_of(table: Tensor, centre: Tensor, sizes: Tensor, columns: int, rows: 
     if centre.shape != (table.shape[0], 2) or sizes.shape[::2] != centre.shape:  # the loops check no bounds
         raise ValueError("give one centre, and one set of sizes, for each image")
     means = np.empty(_means_shape(table, sizes, columns, rows), np.float32)
-    _cell_means(table.numpy(), *(np.ascontiguousarray(t.numpy(), np.float64) for t in (centre, sizes)), means)
+    centres, extents = (np.ascontiguousarray(part.numpy(), np.float64) for part in (centre, sizes))
+    _cell_means(table.numpy(), centres, extents, means)
     return torch.from_numpy(means)
 
 

@@ -58,8 +58,8 @@ class _Arena:
             "size": spaces.Box(0, 1, (2,), np.float32),
         }
         shape = (self.sensor.scales * spec.channels, self.sensor.patch, self.sensor.patch)
-        self.observation_space = spaces.Dict(window | {"glimpse": spaces.Box(0, 1, shape, np.float32)})
-        self.action_space = spaces.Dict(window | {"answer": spaces.Discrete(spec.end + 2)})
+        self.observation_space = spaces.Dict({**window, "glimpse": spaces.Box(0, 1, shape, np.float32)})
+        self.action_space = spaces.Dict({**window, "answer": spaces.Discrete(spec.end + 2)})
         self.keys: Tensor | None = None
 
     def _next_scenes(self, rows: Tensor | slice) -> Scenes:

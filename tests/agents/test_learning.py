@@ -12,10 +12,10 @@ from glimpsegym.runners.metrics import score
 from glimpsegym.runners.stepper import Stepper
 
 STEPS = {
-    "soft": 60,
-    "cnn": 60,
-    "crop": 30,
-    "ram-oracle": 40,
+    "soft": 80,
+    "cnn": 80,
+    "crop": 50,
+    "ram-oracle": 100,
     "ram": 200,
     "cram": 200,
     "dram": 200,
