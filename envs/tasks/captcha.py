@@ -25,8 +25,8 @@ ALPHABET = tuple(string.ascii_lowercase + string.ascii_uppercase + string.digits
 _SCENES = {"train": 40_000, "val": 15_000, "test": 15_000}
 _WIDTH, _HEIGHT, _FITS = 200, 64, 6
 _CANVAS_HEIGHT, _LEFT, _MARGINS = 85, 12, 35  # before the resize
-_GLYPH = np.array([(0, -30, 8), (len(ALPHABET), 31, 21)])  # ranges of symbol, degrees and top
-_ARC = np.array([(8, 15, -8, 27, 0, 180), (13, 27, 1, 46, 21, 201)])  # of its box and two angles
+_GLYPH = ((0, len(ALPHABET)), (-30, 31), (8, 21))  # the ranges of its symbol, degrees and top
+_ARC = ((8, 13), (15, 27), (-8, 1), (27, 46), (0, 21), (180, 201))  # of its box, and its two angles
 
 
 class Captcha(Task):
@@ -87,7 +87,8 @@ def _glyph(symbol: int, degrees: int) -> Image.Image:
 
 def _draw(random: np.random.RandomState, shortest: int, longest: int) -> Item:
     length, width = random.randint(shortest, longest + 1), _width(longest)
-    symbols, turns, tops = random.randint(_GLYPH[0], _GLYPH[1], (length, 3)).T.tolist()
+    drawn = [random.randint(low, high) for low, high in _GLYPH * length]
+    symbols, turns, tops = drawn[::3], drawn[1::3], drawn[2::3]
     colours = random.randint(10, 201, (length + 3, 3))
     glyphs = list(map(_glyph, symbols, turns))
 
@@ -102,7 +103,7 @@ def _draw(random: np.random.RandomState, shortest: int, longest: int) -> Item:
         _paint(planes, mask, edges[place], top, colours[place])
         boxes.append((edges[place], top, mask.shape[1], mask.shape[0]))
 
-    x0, y0, x1, y1, start, end = random.randint(_ARC[0], _ARC[1]).tolist()
+    x0, y0, x1, y1, start, end = (random.randint(low, high) for low, high in _ARC)
     arc = Image.new("L", (width, _HEIGHT))
     ImageDraw.Draw(arc).arc((x0, y0, width + x1, y1), start, end, 255)
     _paint(planes, np.asarray(arc), 0, 0, colours[-1])
