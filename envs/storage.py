@@ -87,7 +87,7 @@ def write_scenes(folder: Path, spec: TaskSpec, items: Iterable[Item]) -> None:
     labels, all_boxes = [], []
     with (folder / "images.bin").open("wb") as file:
         for pixels, symbols, boxes in items:
-            file.write(pixels.transpose(2, 0, 1).tobytes())
+            file.write(np.ascontiguousarray(pixels.transpose(2, 0, 1)).data)
             labels.append(symbols + [spec.end] * (spec.slots - len(symbols)))
             if boxes is not None:
                 all_boxes.append(np.zeros((spec.slots, 4), np.float32))

@@ -25,8 +25,8 @@ ALPHABET = tuple(string.ascii_lowercase + string.ascii_uppercase + string.digits
 _SCENES = {"train": 40_000, "val": 15_000, "test": 15_000}
 _WIDTH, _HEIGHT, _FITS = 200, 64, 6
 _CANVAS_HEIGHT, _LEFT, _MARGINS = 85, 12, 35  # before the resize
-_GLYPH = ((0, len(ALPHABET)), (-30, 31), (8, 21))  # the ranges of its symbol, degrees and top
-_ARC = ((8, 13), (15, 27), (-8, 1), (27, 46), (0, 21), (180, 201))  # of its box, and its two angles
+_GLYPH = np.array([(0, -30, 8), (len(ALPHABET), 31, 21)])  # ranges of symbol, degrees and top
+_ARC = np.array([(8, 15, -8, 27, 0, 180), (13, 27, 1, 46, 21, 201)])  # of its box and two angles
 
 
 class Captcha(Task):
@@ -65,30 +65,33 @@ def _width(length: int) -> int:
     return round(_WIDTH * max(length, _FITS) / _FITS)
 
 
+def _array(mask: Image.Image) -> np.ndarray:
+    return np.frombuffer(mask.tobytes(), np.uint8).reshape(mask.height, -1)  # quicker than np.asarray
+
+
 @cache
-def _font() -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(DEFAULT_FONTS[0], 64)
+def _upright(symbol: int) -> Image.Image:
+    mask, font = Image.new("L", (112, 112)), ImageFont.truetype(DEFAULT_FONTS[0], 64)
+    ImageDraw.Draw(mask).text((56, 56), ALPHABET[symbol], 255, font, anchor="mm")
+    return mask
 
 
 @cache  # about 100 MB once full
 def _resized(symbol: int, degrees: int, width: int) -> np.ndarray:
     glyph = _glyph(symbol, degrees)
     size = width, round(glyph.height * _HEIGHT / _CANVAS_HEIGHT)
-    return np.asarray(glyph.resize(size, Image.Resampling.BILINEAR))
+    return _array(glyph.resize(size, Image.Resampling.BILINEAR))
 
 
 @cache
 def _glyph(symbol: int, degrees: int) -> Image.Image:
-    mask = Image.new("L", (112, 112))
-    ImageDraw.Draw(mask).text((56, 56), ALPHABET[symbol], 255, _font(), anchor="mm")
-    mask = mask.rotate(degrees, Image.Resampling.BILINEAR)
+    mask = _upright(symbol).rotate(degrees, Image.Resampling.BILINEAR)
     return mask.crop(mask.getbbox())
 
 
 def _draw(random: np.random.RandomState, shortest: int, longest: int) -> Item:
     length, width = random.randint(shortest, longest + 1), _width(longest)
-    drawn = [random.randint(low, high) for low, high in _GLYPH * length]
-    symbols, turns, tops = drawn[::3], drawn[1::3], drawn[2::3]
+    symbols, turns, tops = random.randint(_GLYPH[0], _GLYPH[1], (length, 3)).T.tolist()
     colours = random.randint(10, 201, (length + 3, 3))
     glyphs = list(map(_glyph, symbols, turns))
 
@@ -103,10 +106,10 @@ def _draw(random: np.random.RandomState, shortest: int, longest: int) -> Item:
         _paint(planes, mask, edges[place], top, colours[place])
         boxes.append((edges[place], top, mask.shape[1], mask.shape[0]))
 
-    x0, y0, x1, y1, start, end = (random.randint(low, high) for low, high in _ARC)
+    x0, y0, x1, y1, start, end = random.randint(_ARC[0], _ARC[1]).tolist()
     arc = Image.new("L", (width, _HEIGHT))
     ImageDraw.Draw(arc).arc((x0, y0, width + x1, y1), start, end, 255)
-    _paint(planes, np.asarray(arc), 0, 0, colours[-1])
+    _paint(planes, _array(arc), 0, 0, colours[-1])
     _dot(planes, random.randint(0, (_HEIGHT - 1) * width - 1, (2, 125 * width // _WIDTH)), colours[-3:-1])
     return planes.transpose(1, 2, 0), symbols, np.array(boxes)
 
