@@ -6,6 +6,8 @@ import tarfile
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -85,13 +87,19 @@ def cached_scenes(name: str, spec: TaskSpec, make: Callable[[], tuple[int, Itera
 
 def write_scenes(folder: Path, spec: TaskSpec, items: Iterable[Item]) -> None:
     labels, all_boxes = [], []
-    with (folder / "images.bin").open("wb") as file:
-        for pixels, symbols, boxes in items:
-            file.write(np.ascontiguousarray(pixels.transpose(2, 0, 1)).data)
-            labels.append(symbols + [spec.end] * (spec.slots - len(symbols)))
-            if boxes is not None:
-                all_boxes.append(np.zeros((spec.slots, 4), np.float32))
-                all_boxes[-1][: len(boxes)] = boxes
+    with (folder / "images.bin").open("wb") as file, ThreadPoolExecutor(1) as writer:
+        items, written = iter(items), writer.submit(file.write, b"")
+        while chunk := list(islice(items, 128)):  # one chunk is written while the next is made
+            written.result()
+            written = writer.submit(
+                file.write, b"".join(item[0].transpose(2, 0, 1).tobytes() for item in chunk)
+            )
+            for _, symbols, boxes in chunk:
+                labels.append(symbols + [spec.end] * (spec.slots - len(symbols)))
+                if boxes is not None:
+                    all_boxes.append(np.zeros((spec.slots, 4), np.float32))
+                    all_boxes[-1][: len(boxes)] = boxes
+        written.result()
     np.save(folder / "labels.npy", np.array(labels, np.int64))
     if spec.boxes:
         np.save(folder / "boxes.npy", np.stack(all_boxes))
