@@ -10,6 +10,7 @@ import os
 import queue
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,6 +49,7 @@ def run_locally(jobs: Sequence[Job], places: Sequence[str], rows: Rows) -> list[
     for place in places:
         free.put(place)
     workers: list[subprocess.Popen] = []
+    stopping = threading.Event()
 
     def run(row: int) -> str | None:
         job, place = jobs[row], free.get()
@@ -69,13 +71,14 @@ def run_locally(jobs: Sequence[Job], places: Sequence[str], rows: Rows) -> list[
                 failure = _follow(worker, parcel, row, rows)
         finally:
             free.put(place)
-        rows.end(row, "failed" if failure else "done")
+        rows.end(row, "done" if not failure else "stopped" if stopping.is_set() else "failed")
         return failure
 
     with ThreadPoolExecutor(len(places)) as pool:
         try:
             return list(pool.map(run, range(len(jobs))))
         finally:
+            stopping.set()
             pool.shutdown(wait=False, cancel_futures=True)
             for worker in workers:
                 with contextlib.suppress(OSError):

@@ -55,16 +55,16 @@ def compare(
         notice(f"{skipped} of {len(planned)} runs are finished already.")
     failures = {}
     if pending:
-        with Rows([job.title for job in pending]) if ray else _prepared(pending) as rows:
-            try:
+        try:
+            with Rows([job.title for job in pending]) if ray else _prepared(pending) as rows:
                 if ray:
                     outcomes = run_on_ray(pending, ray, device, jobs, rows)
                 else:
                     places = slots(device, devices, jobs, max(job.config.train.threads for job in pending))
                     outcomes = run_locally(pending, places, rows)
-            except KeyboardInterrupt:
-                notice("Stopped. The same command goes on from here.")
-                raise
+        except KeyboardInterrupt:
+            notice("Stopped. The same command goes on from here.")
+            raise
         failures = {job.title: outcome for job, outcome in zip(pending, outcomes, strict=True) if outcome}
     for title, failure in failures.items():
         notice(f"{title} failed: {failure}")
