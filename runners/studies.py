@@ -46,7 +46,7 @@ def compare(
     Finished runs are skipped, and unfinished ones resumed. A run that fails is named in the study's
     `failures`, and does not stop the rest.
     """
-    slots("cpu" if ray else device, devices, jobs, 1)  # refuses a wrong device before any data is made
+    here = slots("cpu" if ray else device, devices, jobs, 1)[0]  # refuses a wrong device before any work
     folder, planned = plan(
         tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings
     )
@@ -56,7 +56,9 @@ def compare(
     failures = {}
     if pending:
         try:
-            with Rows([job.title for job in pending]) if ray else _prepared(pending) as rows:
+            if not ray:
+                _fill_caches(pending)
+            with Rows([job.title for job in pending]) as rows:
                 if ray:
                     outcomes = run_on_ray(pending, ray, device, jobs, rows)
                 else:
@@ -71,23 +73,22 @@ def compare(
     if len(failures) == len(planned):
         raise UsageError("every run failed")
     for job in planned:
-        _time(job, "auto" if ray else (devices or [device])[0])
+        _time(job, "auto" if ray else here)
     return report(folder, failures)
 
 
-def _prepared(jobs: Sequence[Job]) -> Rows:
+def _fill_caches(jobs: Sequence[Job]) -> None:
     """Fills the caches here, with their progress in view, before the workers would queue for them."""
     for task in {id(job.task): job.task for job in jobs}.values():
         for split in ("val", "test"):
             task.load(split)
-    return Rows([job.title for job in jobs])
 
 
 def _time(job: Job, device: str) -> None:
     """Latency is measured last, and here: on one machine, with no training running."""
     folder = RunFolder(job.path)
     if folder.finished and (record := folder.record()).test["latency_ms"] is None:
-        agent = Run(job.path, f"cuda:{device}" if device.isdigit() else device).agent
+        agent = Run(job.path, device).agent
         record.test["latency_ms"] = latency_ms(agent, load_replay(folder, job.config.spec).scenes)
         folder.write(METRICS, record)
 
