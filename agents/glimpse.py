@@ -90,9 +90,10 @@ class GlimpseAgent(Agent):
         with holding_statistics([m for m in self.modules() if isinstance(m, HeldNorm)]):
             features, moves = self.rollout(scenes)
         by_slot = (self.spec.slots, settings.glimpses)
-        # Neither head feeds the recurrence, so each runs once over all glimpses.
-        logits = self.classifier(features[:, 1:]).float().unflatten(1, by_slot)
-        baselines = self.baseline(features[:, :-1].detach())[..., 0].float().unflatten(1, by_slot)
+        # Neither head feeds the recurrence, so each runs once over all glimpses. Slicing their outputs
+        # rather than their input spares copying it, forward and backward.
+        logits = self.classifier(features)[:, 1:].float().unflatten(1, by_slot)
+        baselines = self.baseline(features.detach())[:, :-1, 0].float().unflatten(1, by_slot)
         log_probs = torch.stack([move.log_prob for move in moves], 1).unflatten(1, by_slot)
         figures = objective(
             logits, log_probs, baselines, scenes.labels, scored, settings.reward, settings.discount

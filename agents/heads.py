@@ -126,7 +126,12 @@ class Gaussian(nn.Module):
 
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The sample, detached, and its log-probability. Whoever clamps it does so afterwards."""
-        mean = self.bound * torch.tanh(self.mean(state).float() / self.bound)
-        sample = (mean + self.spread * torch.randn_like(mean) if self.training else mean).detach()
-        log_prob = -0.5 * ((sample - mean) / self.spread).square().sum(1)
-        return sample, log_prob - math.log(2 * math.pi * self.spread**2)
+        mean = self.mean(state).float()
+        mean = mean.tanh() if self.bound == 1 else self.bound * torch.tanh(mean / self.bound)
+        sample = mean.detach()
+        if self.training:
+            sample = sample.add(torch.randn_like(sample), alpha=self.spread)
+        squares = F.mse_loss(mean, sample, reduction="none").sum(1)
+        return sample, torch.rsub(
+            squares, -math.log(2 * math.pi * self.spread**2), alpha=0.5 / self.spread**2
+        )

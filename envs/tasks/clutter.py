@@ -9,6 +9,7 @@ from torch import Tensor
 from ..draws import Draws
 from ..scenes import Scenes
 from ..task import Task
+from .pasting import paste
 
 PIECE = 8
 Side = Annotated[int, Field(ge=28, le=1000)]
@@ -30,35 +31,14 @@ class ClutteredTask(Task):
     def compose(self, items: Scenes, rows: Tensor, draws: Draws, training: bool) -> Scenes:
         chosen, size = items.take(rows), self.spec.width
         sprites, side = self.objects(chosen.images, draws)
-        corner = draws.integers(size - side + 1, 2)  # (batch, 2): x, y
-        canvas = sprites.new_zeros((len(rows), self.spec.channels, size * size))
-        # A square's empty margin may pass the canvas's end or wrap round its edge; it adds only zeros.
-        places = _places(corner[:, None], sprites.shape[-1], size).clamp_(max=size * size - 1)
-        canvas.scatter_add_(2, places.expand(-1, self.spec.channels, -1), sprites.flatten(2))
+        corner = draws.integers(size - side + 1, 2)[:, None]  # (batch, 1, 2): x, y
+        canvas = sprites.new_zeros((len(rows), self.spec.channels, size, size))
+        own = torch.arange(len(rows), device=rows.device)[:, None]
+        paste(canvas, sprites, own, torch.zeros_like(corner), corner, sprites.shape[-1])
         if count := round(self.pieces_per_pixel * size * size):
-            self._scatter_pieces(canvas, items.images, rows, draws, count)
-        boxes = torch.cat([corner, side, side], 1)[:, None].float()
-        return Scenes(canvas.unflatten(2, (size, size)), chosen.labels, boxes)
-
-    def _scatter_pieces(
-        self, canvas: Tensor, sprites: Tensor, rows: Tensor, draws: Draws, count: int
-    ) -> None:
-        total, channels, side, _ = sprites.shape
-        size = self.spec.width
-        others = (rows[:, None] + 1 + draws.integers(max(1, total - 1), count)) % total
-        cut = draws.integers(side - PIECE + 1, 2 * count).view(-1, 1, 2)
-        donors = sprites.index_select(0, others.flatten()).flatten(2)
-        pieces = donors.gather(2, _places(cut, PIECE, side).expand(-1, channels, -1))
-        pieces = pieces.unflatten(0, (len(rows), count)).transpose(1, 2).flatten(2)
-        places = _places(draws.integers(size - PIECE + 1, 2 * count).view(-1, count, 2), PIECE, size)
-        places = places.expand(-1, channels, -1)
-        # Sum in 16 bits, and write back the touched pixels only: overlapping pieces agree on the total.
-        totals = canvas.short().scatter_add_(2, places, pieces.short()).gather(2, places)
-        canvas.scatter_(2, places, totals.clamp_(max=255).byte())
-
-
-def _places(corners: Tensor, side: int, stride: int) -> Tensor:
-    """Flat indices `(batch, 1, squares * side²)` of the squares at `corners` `(batch, squares, 2)`."""
-    steps = torch.arange(side, device=corners.device)
-    square = (steps[:, None] * stride + steps).flatten()
-    return (corners[..., 1:] * stride + corners[..., :1] + square).flatten(1)[:, None]
+            total, donor_side = len(items.images), items.images.shape[-1]
+            others = (rows[:, None] + 1 + draws.integers(max(1, total - 1), count)) % total
+            cuts = draws.integers(donor_side - PIECE + 1, 2 * count).view(-1, count, 2)
+            places = draws.integers(size - PIECE + 1, 2 * count).view(-1, count, 2)
+            paste(canvas, items.images, others, cuts, places, PIECE)
+        return Scenes(canvas, chosen.labels, torch.cat([corner[:, 0], side, side], 1)[:, None].float())
