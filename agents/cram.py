@@ -21,9 +21,12 @@ from .presets import cell_for, small_objects, small_training, small_values
 
 class State(NamedTuple):
     location: tuple[Memory, Memory]
+    """The lower and upper layer."""
     capacity: tuple[Memory, Memory]
     cells: Cells | None
+    """The opening glance, as places to point at."""
     last: Tensor
+    """The centre that the next move starts from."""
 
 
 class Cram(HardAgent):

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..attention import gaussian_read, to_boxes
+from ..attention.geometry import to_shares
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.settings import Extent, Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
 from .hard import Patch
 from .heads import Pointer
 from .networks import Classifier, Reader
-from .presets import small_objects, tone_for, window_for
+from .presets import small_objects, tight_crop, tone_for, window_for
 from .tones import Tone
 
 
@@ -42,8 +43,6 @@ class Draw(ImageAgent):
         salience: NonNegativeFloat = 0.0
         """The weight of the pointer's prior for non-blank places."""
 
-    sizes: Tensor
-
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         whole = (spec.width, spec.height)
@@ -64,6 +63,9 @@ class Draw(ImageAgent):
         }
         if spec.sequence:
             values |= {"glimpses": 2, "pitch": spec.pitch, "reach": (2.2 * spec.pitch, spec.height)}
+        if tight_crop(spec):  # one wide read holds the next symbol wherever it is
+            values |= {"glimpses": 1, "window": (1.9 * spec.symbol[0], spec.height)}
+            return Preset(values, {"batch_size": 16, "weight_decay": 0.05})
         return Preset(values, {"weight_decay": 0.05})
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
@@ -86,7 +88,7 @@ class Draw(ImageAgent):
         self.classifier = Classifier(settings.hidden, settings.hidden, spec.classes, direct=ours)
         narrowing = torch.linspace(1, 0, settings.glimpses).flip(0)[:, None]  # a lone read is the last
         sizes = torch.tensor(settings.reach) ** (1 - narrowing) * torch.tensor(settings.window) ** narrowing
-        self.register_buffer("sizes", sizes / torch.tensor([spec.width, spec.height]), persistent=False)
+        self.sizes = nn.Buffer(to_shares(sizes, spec.width, spec.height), persistent=False)
 
     def rates(self) -> dict[nn.Module, float]:
         return {self.grid: 0.1}

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from ..attention import Sensor
+from ..attention.geometry import to_shares
 from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
 from ..envs.settings import Extent, Widths
@@ -85,9 +86,6 @@ def glance_sensor(spec: TaskSpec, settings: GlanceSettings) -> Sensor:
 class Locator(nn.Module):
     """The head that `settings.head` names. `cell` is the side in pixels of the cells that it may point at."""
 
-    size: Tensor
-    origin: Tensor
-
     def __init__(self, spec: TaskSpec, settings: HardSettings, state: int, cell: float) -> None:
         super().__init__()
         self.gaussian = Gaussian(state, settings.spread, 1.0) if settings.head == "gaussian" else None
@@ -95,9 +93,9 @@ class Locator(nn.Module):
         self.pointer = (
             None if self.gaussian else Pointer(spec, state, keys, settings.pitch, settings.salience, cell)
         )
-        size = torch.tensor(settings.window) / torch.tensor([spec.width, spec.height])
-        self.register_buffer("size", size.clamp(max=1), persistent=False)
-        self.register_buffer("origin", torch.tensor([-1.0 if spec.sequence else 0.0, 0.0]), persistent=False)
+        size = to_shares(settings.window, spec.width, spec.height).clamp(max=1)
+        self.size = nn.Buffer(size, persistent=False)
+        self.origin = nn.Buffer(torch.tensor([-1.0 if spec.sequence else 0.0, 0.0]), persistent=False)
 
     def cells(self, patch: Tensor, centre: Tensor, size: Tensor) -> Cells | None:
         return self.pointer.cells(patch, centre, size) if self.pointer else None

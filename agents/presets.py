@@ -17,14 +17,15 @@ def tiny_objects(spec: TaskSpec) -> bool:
     return small_objects(spec) and max(spec.symbol) <= 16
 
 
+def tight_crop(spec: TaskSpec) -> bool:
+    """A sequence cropped so closely that a lone symbol is far wider than a typical one."""
+    return spec.sequence and spec.width < 4 * spec.symbol[0]
+
+
 def tone_for(spec: TaskSpec) -> Tone:
-    return (
-        "plain"
-        if spec.channels == 1 and not spec.sequence
-        else "local"
-        if small_objects(spec)
-        else "standard"
-    )
+    if spec.channels == 1 and not spec.sequence:
+        return "plain"
+    return "local" if small_objects(spec) else "standard"
 
 
 def strides_for(spec: TaskSpec) -> tuple[int, ...]:

@@ -75,6 +75,7 @@ class Ram(HardAgent):
         width, height = min(1, settings.window[0] / spec.width), min(1, settings.window[1] / spec.height)
         sensor = sensor_for(settings, opening=(-1.0 if spec.sequence else 0.0, 0.0, width, height))
         super().__init__(spec, settings, sensor, settings.hidden + settings.features * settings.shortcuts)
+        # The paper's glimpse, core and location networks; its action network is the classifier.
         self.glimpse_network = GlimpseNetwork(spec.channels, settings)
         self.core_network = nn.RNNCell(settings.hidden, settings.hidden, nonlinearity="relu")
         self.core_norm = nn.LayerNorm(settings.hidden) if settings.shortcuts else nn.Identity()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..envs.episode import Observation
 from ..envs.scenes import Scenes, TaskSpec
@@ -30,18 +30,24 @@ class Scout(HardAgent):
     class Settings(GlanceSettings):
         tolerance: Share = 0.001
         """The validation accuracy that stopping early may give up."""
+        place: bool = False
+        """The classifier also gets how far right the window is, and how far it just moved. With no memory,
+        that alone tells END from a second look at the last symbol."""
 
     threshold: Tensor
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
-        values = small_values(spec) | {"cell": cell_for(spec)}
+        values = small_values(spec) | {"cell": cell_for(spec), "place": spec.sequence}
         return Preset(values, small_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.features)
         self.map = Locator(spec, settings, settings.features, settings.cell or spec.width / settings.patch)
         self.reader = reader_for(spec.channels * settings.scales, settings)
+        self.place = None
+        if settings.place:
+            self.place = nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, settings.features))
         self.register_buffer("threshold", torch.tensor(_NEVER))
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
@@ -49,6 +55,10 @@ class Scout(HardAgent):
             nothing = seen.centre.new_zeros((len(seen.centre), self.settings.features))
             return nothing, State(self.map.cells(*seen), self.map.start(seen), nothing, 0)
         evidence = self.reader(seen.glimpse)
+        if self.place:
+            x = seen.centre[:, :1]
+            moved = (x - state.last[:, :1]) * (self.spec.width / 2 / self.spec.symbol[0])  # in symbols
+            evidence = evidence + self.place(2 * torch.cat([x, moved - 1], 1))
         if before := state.looks % self.settings.glimpses:
             evidence = (evidence + before * state.evidence) / (before + 1)
         return evidence, State(state.cells, seen.centre, evidence, state.looks + 1)

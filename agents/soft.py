@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..attention import AdditiveAttention, SpatialTransformer, to_boxes, to_windows
-from ..attention.geometry import cell_offsets
+from ..attention.geometry import cell_offsets, to_shares
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.settings import Extent, Kernels, Layers, Widths
 from .base import ImageAgent, Preset, Trace, masked_mean, reading_loss
 from .networks import convolutions
-from .presets import strides_for, tone_for
+from .presets import strides_for, tight_crop, tone_for
 from .tones import Tone, toned
 
 _CELLS = 6  # along each side of the spatial transformer's output
@@ -69,8 +69,6 @@ class Soft(ImageAgent):
                 )
             return self
 
-    scale: Tensor
-
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         shared = {"symbol": spec.symbol, "boxes": spec.boxes}
@@ -84,16 +82,14 @@ class Soft(ImageAgent):
             heads = {"hidden": 512, "keys": 128, "features": 1024, "transformer": "image", "box_loss": "mse"}
             return Preset(shared | layers | heads, {"rate": 1e-4, "batch_size": 64})
         values = shared | {"strides": strides_for(spec), "pitch": spec.pitch, "tone": tone_for(spec)}
-        if spec.sequence and spec.width < 4 * spec.symbol[0]:  # in a tight crop, a lone symbol is far wider
+        if tight_crop(spec):
             return Preset(values | {"span": (1.6, 1.35)}, {"batch_size": 16, "weight_decay": 0.12})
         return Preset(values, {"batch_size": 16, "weight_decay": 0.05})
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
         channels, self.stride = settings.widths[-1], math.prod(settings.strides[: len(settings.widths)])
-        self.register_buffer(
-            "scale", torch.tensor(settings.symbol) / torch.tensor([spec.width, spec.height]), persistent=False
-        )
+        self.scale = nn.Buffer(to_shares(settings.symbol, spec.width, spec.height), persistent=False)
         self.span = nn.Buffer(torch.tensor(settings.span) * self.scale, persistent=False)
         self.feature_extractor = convolutions(
             spec.channels, settings.widths, settings.strides, kernels=settings.kernels, leak=0.1

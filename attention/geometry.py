@@ -4,6 +4,8 @@ A *window* is `(x, y, w, h)`: its centre in [-1, 1] (x to the right, y down, ±1
 outer edges) and its size as a share of the image. A *box* is `(left, top, w, h)` in pixels.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -18,6 +20,11 @@ def to_windows(boxes: Tensor, width: float, height: float) -> Tensor:
     """Pixel boxes `(..., 4)` as windows on an image of the given size."""
     left, top, w, h = boxes.unbind(-1)
     return torch.stack([(2 * left + w) / width - 1, (2 * top + h) / height - 1, w / width, h / height], -1)
+
+
+def to_shares(sizes: Tensor | Sequence[float], width: float, height: float) -> Tensor:
+    """Sizes `(..., 2)` in pixels as a window's sizes."""
+    return torch.as_tensor(sizes) / torch.tensor([width, height])
 
 
 def cell_offsets(cells: int, like: Tensor) -> Tensor:

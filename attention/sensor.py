@@ -55,12 +55,8 @@ class SummedArea:
 
     def replace(self, rows: Tensor, images: Tensor) -> None:
         """Puts other images in the place of some."""
-        if images.shape != (
-            len(rows),
-            self.table.shape[1],
-            self.height,
-            self.width,
-        ) or not 0 <= rows.min() <= rows.max() < len(self.table):
+        shape = (len(rows), self.table.shape[1], self.height, self.width)
+        if images.shape != shape or not 0 <= rows.min() <= rows.max() < len(self.table):
             raise ValueError("give one image of the table's shape for each of its rows")
         if self._native:
             kernels.fill(self.table, rows, images)

@@ -74,13 +74,9 @@ class RunConfig(BaseModel, frozen=True):
 
     @property
     def budget(self) -> str:
-        return (
-            f"{self.steps:,} steps"
-            if self.steps
-            else f"{self.minutes:g} min"
-            if self.minutes
-            else "not trained here"
-        )
+        if self.steps:
+            return f"{self.steps:,} steps"
+        return f"{self.minutes:g} min" if self.minutes else "not trained here"
 
     @property
     def task_title(self) -> str:
@@ -142,6 +138,11 @@ def agent_name(agent: str | type[Agent]) -> str:
     if name is None:
         AGENTS.register(name := agent.__name__.lower())(agent)
     return name
+
+
+def with_settings(agent: str, overrides: Mapping[str, str]) -> str:
+    """An agent as `--agents` takes it: `ram:glimpses=4:train.rate=0.01`."""
+    return ":".join([agent, *(f"{key.removeprefix('agent.')}={value}" for key, value in overrides.items())])
 
 
 def choose_device(device: str) -> torch.device:

@@ -37,7 +37,7 @@ def belief(replay: Replay, row: int, step: int) -> tuple[str, float]:
         return spec.text(trace.guesses[row, step]), float(trace.certainties[row, step])
     if trace.maps is not None:
         return spec.text(trace.symbols[row, : step + 1]), float(trace.confidences[row, step])
-    return replay.answer(row), float(trace.confidences[row][spec.scored(trace.symbols)[row]].prod())
+    return replay.answer(row), replay.confidence(row)
 
 
 def found_boxes(replay: Replay, row: int) -> Tensor | None:

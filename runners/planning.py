@@ -13,7 +13,7 @@ from ..agents.registry import AGENTS
 from ..envs.errors import UsageError, unknown
 from ..envs.registry import make_task
 from ..envs.task import Task
-from .config import agent_name, check_budget, configure, split_overrides
+from .config import agent_name, check_budget, configure, split_overrides, with_settings
 from .folder import slug
 from .jobs import Job
 from .reporting.study import check_outputs
@@ -28,12 +28,6 @@ class Variant(NamedTuple):
     agent: str
     own: dict[str, str]
     """Its own settings, with their `agent.`, `task.` or `train.`."""
-
-    @property
-    def title(self) -> str:
-        return ":".join(
-            [self.agent, *(f"{key.removeprefix('agent.')}={value}" for key, value in self.own.items())]
-        )
 
 
 def variants(agents: Agents) -> list[Variant]:
@@ -116,6 +110,7 @@ def plan(
     for seed, (variant, config, key) in itertools.product(range(seeds), drafts):
         config = config.model_copy(update={"seed": seed, "fingerprint": fingerprints[key]})
         path = folder / f"{slug(config.task_title)}-{variant.agent}-{config.recipe}-seed{seed}"
-        title = variant.title + f" on {config.task_title}" * (len(tasks) > 1) + f", seed {seed}" * (seeds > 1)
+        title = with_settings(*variant)
+        title += f" on {config.task_title}" * (len(tasks) > 1) + f", seed {seed}" * (seeds > 1)
         jobs.setdefault(path, Job(title, path, config, AGENTS.find(variant.agent), made[key]))
     return folder, list(jobs.values())

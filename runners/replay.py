@@ -26,6 +26,11 @@ class Replay(NamedTuple):
     def answer(self, row: int) -> str:
         return self.spec.text(self.trace.symbols[row])
 
+    def confidence(self, row: int) -> float:
+        """The product of the answers' probabilities, END's included."""
+        scored = self.spec.scored(self.trace.symbols[row, None])[0]
+        return float(self.trace.confidences[row, scored].prod())
+
 
 def replay_of(agent: Agent, scenes: Scenes) -> Replay:
     trace = agent.trace(scenes)

@@ -71,15 +71,12 @@ class Run:
         """Reads one image or many: files, folders, PIL images, arrays or tensors."""
         predictions, spec = [], self._config.spec
         for names, sizes, replay in self._read(images, batch_size(spec)):
-            confidences = (
-                replay.trace.confidences.where(spec.scored(replay.trace.symbols), 1).prod(1).tolist()
-            )
             for row, (name, (width, height)) in enumerate(zip(names, sizes, strict=True)):
                 boxes = pictures.found_boxes(replay, row)
                 if boxes is not None:
                     scale = torch.tensor([width / spec.width, height / spec.height] * 2, dtype=torch.float64)
                     boxes = (boxes * scale).round(decimals=1).tolist()
-                predictions.append(Prediction(name, replay.answer(row), confidences[row], boxes))
+                predictions.append(Prediction(name, replay.answer(row), replay.confidence(row), boxes))
         return predictions
 
     def _read(
@@ -126,14 +123,10 @@ class Run:
         if task is None or task == config.task:
             task, values = config.task_source(), config.task_settings | values
             made = make_task(task, **values)
-        if (
-            not isinstance(task, Task) and task not in TASKS
-        ):  # the user's images are prepared as training's were
+        if not isinstance(task, Task) and task not in TASKS:  # own images are prepared as training's were
             size = values.get("size") or (trained.width, trained.height)
-            if made is None or (made.spec.width, made.spec.height, made.spec.channels) != (
-                *size,
-                trained.channels,
-            ):
+            shape = made and (made.spec.width, made.spec.height, made.spec.channels)
+            if shape != (*size, trained.channels):
                 labels = "text" if trained.sequence else "classes"
                 values, made = values | {"size": size, "channels": trained.channels, "labels": labels}, None
         made = made or make_task(task, **values)

@@ -18,9 +18,8 @@ def make_optimiser(agent: Agent, settings: TrainSettings) -> torch.optim.Optimiz
     shares = {weights: share for module, share in agent.rates().items() for weights in module.parameters()}
     groups: dict[tuple[float, bool], list[Tensor]] = {}
     for weights in agent.parameters():
-        groups.setdefault((shares.get(weights, 1.0), weights.ndim > 1 and weights not in shares), []).append(
-            weights
-        )
+        decays = weights.ndim > 1 and weights not in shares
+        groups.setdefault((shares.get(weights, 1.0), decays), []).append(weights)
     device = agent.progress.device
     described = [
         {
@@ -54,10 +53,8 @@ class Stepper:
         self.agent, self.stream, self.settings = agent, stream, settings
         self.optimiser = make_optimiser(agent, settings)
         self.device = agent.progress.device
-        if settings.compile:
-            agent.loss = torch.compile(
-                agent.loss, dynamic=False
-            )  # the module, and so its saved keys, stay as they are
+        if settings.compile:  # the method alone, so that the module and its saved keys stay as they are
+            agent.loss = torch.compile(agent.loss, dynamic=False)
         self._capturing = settings.capture and self.device.type == "cuda" and stream.resident
         self._replay: Callable[[], dict[str, Tensor]] | None = None
         self._steps = 0

@@ -70,9 +70,8 @@ def _each(work: Callable[[Any], T], sources: Sequence[Any]) -> Iterator[T | Exce
         except READ_ERRORS as error:
             return error
 
-    workers = (
-        min(8, os.cpu_count() or 1) if isinstance(sources[0], Path) else 1
-    )  # a Dataset may not be thread-safe
+    # A Dataset may not be thread-safe.
+    workers = min(8, os.cpu_count() or 1) if isinstance(sources[0], Path) else 1
     with ThreadPoolExecutor(workers) as pool:
         for start in range(0, len(sources), _CHUNK * workers):
             chunks = (sources[at : at + _CHUNK] for at in range(start, start + _CHUNK * workers, _CHUNK))
@@ -101,9 +100,8 @@ def _fill(folder: Path, sources: Sequence[Any], settings: OwnSettings) -> None:
             progress(_each(work, sources), len(sources), f"Decoding {len(sources):,} images, once")
         ):
             if isinstance(result, Exception):
-                failures.append(
-                    f"  {sources[row] if isinstance(sources[row], Path) else f'item {row}'}: {reason(result)}"
-                )
+                name = sources[row] if isinstance(sources[row], Path) else f"item {row}"
+                failures.append(f"  {name}: {reason(result)}")
             elif not failures:
                 file.write(result[0].data)
                 sizes.append(result[1])
@@ -111,15 +109,8 @@ def _fill(folder: Path, sources: Sequence[Any], settings: OwnSettings) -> None:
                 grey = grey and bool((result[0] == result[0][0]).all())
     if failures:
         more = [f"  and {len(failures) - _NAMED:,} more"] * (len(failures) > _NAMED)
-        raise UsageError(
-            "\n".join(
-                [
-                    f"{len(failures):,} of the images cannot be read; mend or remove them:",
-                    *failures[:_NAMED],
-                    *more,
-                ]
-            )
-        )
+        first = f"{len(failures):,} of the images cannot be read; mend or remove them:"
+        raise UsageError("\n".join([first, *failures[:_NAMED], *more]))
     if grey:
         _keep_first_channel(folder / "images.bin", width * height)
     shape = (width, height, 1 if grey else spec.channels)

@@ -52,9 +52,8 @@ def read_folder(folder: Path, settings: OwnSettings) -> tuple[list[Example], boo
                 f"every image in {folder} has the label {labels[0]!r}: sort them into class folders, "
                 "or name each by its text"
             )
-        text = looks_like_text(
-            [Example(None, label) for label in labels]
-        )  # cat_01.png, cat_02.png, dog_01.png
+        # cat_01.png, cat_02.png and dog_01.png name classes.
+        text = looks_like_text([Example(None, label) for label in labels])
     return [
         Example(file, label, split=split) for file, label, split in zip(files, labels, splits, strict=True)
     ], text

@@ -40,9 +40,7 @@ def assign(examples: Sequence[Example], hashes: np.ndarray, settings: OwnSetting
     test_share = 0 if (given == TEST).any() else settings.test_share
     val_share = 0 if (given == VAL).any() else settings.val_share
     drawn = np.where(lot < test_share, TEST, np.where(lot < test_share + val_share, VAL, TRAIN))
-    side = np.where(
-        fixed[family] > TRAIN, fixed[family], drawn
-    )  # a split that is missing comes out of training
+    side = np.where(fixed[family] > TRAIN, fixed[family], drawn)  # a missing split comes out of training
     return np.where((given >= 0) & (given < fixed[family]), LEFT_OUT, side)
 
 

@@ -117,15 +117,9 @@ class OwnImages(Task):
         return augment(scenes, draws, shift=0.05) if training and self._augment else scenes
 
     def fingerprint(self) -> str:
-        parts = [
-            self._splits,
-            self._labels,
-            np.array([self._augment]),
-            *([] if self._boxes is None else [self._boxes]),
-        ]
-        return hashlib.sha256(self.cache.encode() + b"".join(part.tobytes() for part in parts)).hexdigest()[
-            :16
-        ]
+        parts = (self._splits, self._labels, np.array([self._augment]), self._boxes)
+        content = b"".join(part.tobytes() for part in parts if part is not None)
+        return hashlib.sha256(self.cache.encode() + content).hexdigest()[:16]
 
     def describe(self) -> list[str]:
         spec, counts = self.spec, np.bincount(self._splits, minlength=4).tolist()
@@ -148,9 +142,8 @@ class OwnImages(Task):
                 else "text instead, --set task.labels=text"
             )
             lines.append(f"To read {other}.")
-        extras = ", with boxes" * spec.boxes + "; training images get shifts and brightness changes" * bool(
-            self._augment
-        )
+        extras = ", with boxes" * spec.boxes
+        extras += "; training images get shifts and brightness changes" * bool(self._augment)
         colour = "grey" if spec.channels == 1 else "colour"
         lines.append(
             f"Working at {spec.width}x{spec.height} {colour} (--set task.size=WxH changes it){extras}."

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from ..config import RunConfig
+from ..config import RunConfig, with_settings
 from .figures import CHARTS, INK
 from .findings import cautions, findings
 from .playback import playback
@@ -40,10 +40,8 @@ def _agent_words(config: RunConfig) -> tuple[str, dict[str, str]]:
         for key, value in config.overrides.items()
         if key.startswith("agent.") and re.fullmatch(r"[\w.+-]+", value)
     }
-    name = ":".join(
-        [config.agent, *(f"{key.removeprefix('agent.')}={value}" for key, value in riding.items())]
-    )
-    return name, {key: value for key, value in config.overrides.items() if key not in riding}
+    others = {key: value for key, value in config.overrides.items() if key not in riding}
+    return with_settings(config.agent, riding), others
 
 
 def commands(board: Board) -> list[str]:

@@ -13,7 +13,7 @@ from scipy import stats
 
 from ...envs.console import notice
 from ...envs.errors import UsageError
-from ..config import RunConfig
+from ..config import RunConfig, with_settings
 from ..folder import CONFIG, Record, RunFolder
 from ..replay import Replay, load_replay
 
@@ -151,13 +151,15 @@ def _told_apart(names: list[str], *details: list[str]) -> list[str]:
     return names
 
 
-def _settings(config: RunConfig, tasks: bool, hidden: Iterable[tuple[str, str]] = ()) -> list[str]:
-    pairs = (
-        pair
-        for pair in config.overrides.items()
-        if pair[0].startswith("task.") == tasks and pair not in hidden
-    )
-    return [f"{key.removeprefix('agent.').removeprefix('task.')}={value}" for key, value in pairs]
+def _label(config: RunConfig, common: set[tuple[str, str]]) -> str:
+    """The agent with the settings that tell it from the board's others."""
+    own = {k: v for k, v in config.overrides.items() if not k.startswith("task.") and (k, v) not in common}
+    return with_settings(config.agent, own)
+
+
+def _title(config: RunConfig) -> str:
+    pairs = (f"{k.removeprefix('task.')}={v}" for k, v in config.overrides.items() if k.startswith("task."))
+    return " ".join([config.task_title, *pairs])
 
 
 def _rows(results: list[Result]) -> list[Row]:
@@ -168,14 +170,14 @@ def _rows(results: list[Result]) -> list[Row]:
     ]
     configs = [group[0].config for group in groups]
     common = set.intersection(*(set(config.overrides.items()) for config in configs))
-    names = [":".join([config.agent, *_settings(config, False, common)]) for config in configs]
+    names = [_label(config, common) for config in configs]
     details = ([getattr(config, name) for config in configs] for name in ("preset", "budget", "recipe"))
     return list(map(Row, _told_apart(names, *details), groups))
 
 
 def boards(results: list[Result]) -> list[Board]:
     groups = _grouped(results, lambda result: result.record.test_fingerprint)
-    names = [" ".join([group[0].config.task_title, *_settings(group[0].config, True)]) for group in groups]
+    names = [_title(group[0].config) for group in groups]
     counts = [f"{group[0].record.test['scenes']:,} scenes" for group in groups]
     titles = _told_apart(names, counts, [group[0].record.test_fingerprint[:6] for group in groups])
     return [Board(title, _rows(group)) for title, group in zip(titles, groups, strict=True)]

@@ -39,7 +39,7 @@ def compact(number: float) -> str:
     return f"{number / size:.3g}{suffix}"
 
 
-def _number(
+def number_cell(
     metric: str, form: Callable[[float], str], interval: bool = False, split: str = "test"
 ) -> Callable[[Row], Cell]:
     def cell(row: Row) -> Cell:
@@ -56,7 +56,7 @@ def _published(row: Row) -> Cell:
     return Cell(f"{figure[0]:.2%}", *figure) if figure else Cell("-")
 
 
-def _steps(row: Row) -> Cell:
+def steps_cell(row: Row) -> Cell:
     steps = statistics.fmean(result.record.steps for result in row.results)
     return Cell(f"{steps:,.0f}", steps) if steps else Cell("-")
 
@@ -68,17 +68,17 @@ def columns(board: Board, only: Sequence[str] | None = None) -> list[Column]:
         "agent": lambda row: Cell(row.label + "*" * (not row.contends))
     }
     if board.sequence:
-        makers["characters"] = _number("character_accuracy", percent, True)
+        makers["characters"] = number_cell("character_accuracy", percent, True)
     makers |= {
-        "whole" if board.sequence else "accuracy": _number("sequence_accuracy", percent, True),
-        "validation": _number("character_accuracy", percent, split="validation"),
+        "whole" if board.sequence else "accuracy": number_cell("sequence_accuracy", percent, True),
+        "validation": number_cell("character_accuracy", percent, split="validation"),
         "published": _published,
-        "IoU": _number("iou", "{:.2f}".format, True),
-        "values read": _number("values_read", compact),
-        "FLOPs": _number("flops", compact),
-        "parameters": _number("parameters", compact),
-        "ms": _number("latency_ms", "{:.1f}".format),
-        "steps": _steps,
+        "IoU": number_cell("iou", "{:.2f}".format, True),
+        "values read": number_cell("values_read", compact),
+        "FLOPs": number_cell("flops", compact),
+        "parameters": number_cell("parameters", compact),
+        "ms": number_cell("latency_ms", "{:.1f}".format),
+        "steps": steps_cell,
         "seeds": lambda row: Cell(str(len(row.results)), len(row.results)),
         "supervision": lambda row: Cell(row.record.supervision),
         "rule": lambda row: Cell(row.record.rule),

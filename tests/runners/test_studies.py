@@ -12,6 +12,7 @@ from filelock import FileLock
 from glimpsegym.envs.drawing import to_picture
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import compare, dry_run
+from glimpsegym.runners.config import with_settings
 from glimpsegym.runners.planning import plan, variants
 from glimpsegym.runners.pool import slots
 
@@ -42,7 +43,7 @@ def accuracies(folder):
 
 
 def test_a_sweep_is_the_product_of_its_values():
-    titles = [variant.title for variant in variants("soft,ram:glimpses=2/4:scales=1/3")]
+    titles = [with_settings(*variant) for variant in variants("soft,ram:glimpses=2/4:scales=1/3")]
     assert titles == ["soft", *(f"ram:glimpses={g}:scales={s}" for g in (2, 4) for s in (1, 3))]
 
 
