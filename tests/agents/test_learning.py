@@ -96,3 +96,16 @@ def test_hard_attention_walks_along_a_captcha(name, tmp_path):
         name, "captcha", steps=600, out=tmp_path, settings={"task.scenes": 8000, "train.test_scenes": 500}
     )
     assert run.metrics["character_accuracy"] > 0.6 and run.metrics["on_target"] > 0.8
+
+
+@pytest.mark.parametrize("place", [True, False])
+def test_scout_tells_a_second_look_from_a_move_on_by_its_place(place):
+    spec, scout = SPECS[1], AGENTS.find("scout")
+    values = scout.configure(spec, "small", {})[0].model_dump()
+    assert values.pop("place")  # a saved run that lacks the setting has no such layer
+    agent = scout.build(spec, scout.Settings.parse("agent", values | ({"place": True} if place else {})))
+    episode = agent.eval().open(random_scenes(spec, 2).images)
+    _, moved_on = agent.step(episode.observation, None)
+    seen = episode.look(torch.zeros(2, 2), torch.full((2, 2), 0.3))
+    stayed = moved_on._replace(last=seen.centre)
+    assert torch.equal(agent.step(seen, moved_on)[0], agent.step(seen, stayed)[0]) != place
