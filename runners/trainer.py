@@ -93,7 +93,8 @@ class Trainer:
         ):
             self._save(board)
             ticked = saved = time.monotonic()
-            compiling = config.train.compile
+            # The first step may compile for seconds. Counted, they would carry the rate past its warm-up.
+            first = True
             while self.share < 1:
                 start = time.monotonic()
                 figures = self.stepper(self.share)
@@ -102,8 +103,8 @@ class Trainer:
                 if tick := due or start - ticked >= _TICK:
                     self._log(board, figures)  # on a GPU, this is where the host waits
                     ticked = start
-                tally.seconds += 0 if compiling else time.monotonic() - start
-                compiling = False
+                tally.seconds += 0 if first else time.monotonic() - start
+                first = False
                 if due or self.share >= 1:
                     self._validate(board)
                 if tick:

@@ -109,3 +109,14 @@ def test_scout_tells_a_second_look_from_a_move_on_by_its_place(place):
     seen = episode.look(torch.zeros(2, 2), torch.full((2, 2), 0.3))
     stayed = moved_on._replace(last=seen.centre)
     assert torch.equal(agent.step(seen, moved_on)[0], agent.step(seen, stayed)[0]) != place
+
+
+@pytest.mark.parametrize("name", ["ram", "cram", "dram", "scout"])
+@pytest.mark.parametrize(("progress", "learns"), [(0.03, False), (0.1, True)])
+def test_on_a_sequence_the_policy_waits_for_the_reader(name, progress, learns):
+    cls = AGENTS.find(name)
+    agent = cls.build(SPECS[1], cls.configure(SPECS[1], "small", {})[0])
+    agent.progress.fill_(progress)
+    agent.loss(random_scenes(SPECS[1], 4))["loss"].backward()
+    (query,) = [weights for key, weights in agent.named_parameters() if key.endswith("query.bias")]
+    assert query.grad.any() == learns

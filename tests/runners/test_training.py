@@ -249,3 +249,16 @@ def test_compiled_weights_load_without_a_compiler(marks, tmp_path):
 def test_bfloat16_trains(agent, marks, tmp_path):
     run = train(agent, marks, steps=2, out=tmp_path, settings=QUICK | {"train.precision": "bfloat16"})
     assert all(value.isfinite().all() for value in run.agent.state_dict().values())
+
+
+def test_a_slow_first_step_does_not_use_up_the_warm_up(marks, tmp_path, monkeypatch):
+    shares, step, clock = [], Stepper.__call__, time.monotonic
+
+    def compiling(self, progress):
+        shares.append(progress)
+        monkeypatch.setattr(time, "monotonic", lambda: clock() + 1000)
+        return step(self, progress)
+
+    monkeypatch.setattr(Stepper, "__call__", compiling)
+    train("cnn", marks, minutes=0.002, out=tmp_path, settings=QUICK)
+    assert shares[:2] == [0, 0]
