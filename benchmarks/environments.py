@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 from blots import Blots
-from timing import alternate, ratio, spread, table
+from pages import table
+from timing import alternate, ratio, spread
 
 from glimpsegym.attention import Sensor
 from glimpsegym.envs import GlimpseVectorEnv
@@ -58,7 +59,7 @@ def measure() -> str:
     try:
         rivals["ap-gym"] = theirs(task)
     except ImportError as error:
-        note = f"\nap-gym was not timed ({error}): pip install ap-gym pillow aiohttp imageio\n"
+        note = f"\nap-gym was not timed ({error}): pip install ap-gym aiohttp\n"
     times = alternate(rivals, rounds=7)
     rows = [
         [

@@ -1,23 +1,31 @@
-"""Prints the tables of docs/performance.md. Leave the machine otherwise idle."""
+"""Prints the speed tables of docs/performance.md. Leave the machine otherwise idle."""
 
 import environments
 import sensing
 import torch
 import training
 import typer
+from pages import fill
 
 from glimpsegym.runners.config import choose_device, describe_machine
 from glimpsegym.runners.memory import keep_freed_memory
 
 
-def main(threads: int = 2, device: str = "cpu", compiled: bool = True) -> None:
+def main(threads: int = 2, device: str = "cpu", compiled: bool = True, write: bool = False) -> None:
+    """`--write` also puts the tables into the page."""
     torch.set_num_threads(threads)
     keep_freed_memory()
     machine = describe_machine(choose_device(device))
     print(f"{machine['hardware']}, {threads} threads, torch {machine['versions']['torch']}\n")
-    print(training.measure(device, compiled), flush=True)
-    print(environments.measure(), flush=True)
-    print(sensing.measure())
+    tables = {
+        "training": lambda: training.measure(device, compiled),
+        "environments": environments.measure,
+        "sensing": sensing.measure,
+    }
+    for name, measure in tables.items():
+        print(text := measure(), flush=True)
+        if write:
+            fill({name: text})
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 import torch
-from timing import alternate, ratio, spread, table
+from pages import table
+from timing import alternate, ratio, spread
 
 from glimpsegym.attention import Sensor, SummedArea
 

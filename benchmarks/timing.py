@@ -31,9 +31,3 @@ def spread(values: Sequence[float], form: str = ".2f") -> str:
 def ratio(above: Sequence[float], below: Sequence[float]) -> str:
     """Taken round by round."""
     return spread([a / b for a, b in zip(above, below, strict=True)])
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "".join(
-        f"| {' | '.join(line)} |\n" for line in (header, ["---"] + ["--:"] * (len(header) - 1), *rows)
-    )

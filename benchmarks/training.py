@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from blots import Blots
 from loop_baseline import LoopRam, loop_step
-from timing import alternate, ratio, spread, table
+from pages import table
+from timing import alternate, ratio, spread
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from glimpsegym.agents.ram import Ram

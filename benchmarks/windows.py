@@ -1,0 +1,29 @@
+"""Plots the side of the last window against the digit's, on the test scenes that a run keeps."""
+
+from pathlib import Path
+
+from matplotlib.ticker import NullLocator
+
+from glimpsegym.runners.reporting.figures import INK, figure
+from glimpsegym.runners.reporting.results import Row
+
+TICKS = (14, 20, 28, 40, 56, 84)
+
+
+def draw_windows(chosen: Row, fixed: Row, out: Path) -> None:
+    _, scenes, trace, _ = chosen.replay
+    digits, windows = (boxes[:, 0, 2:].prod(1).sqrt() for boxes in (scenes.boxes, trace.boxes))
+    with figure(4.6, 3.8) as drawn:
+        axes = drawn.add_subplot(
+            xscale="log", yscale="log", xlabel="digit's side, pixels", ylabel="last window's side, pixels"
+        )
+        axes.scatter(digits, windows, 14, chosen.look[0], label="chosen by the policy")
+        axes.axhline(
+            fixed.config.agent_settings["window"][0], color=INK, linewidth=1, label="best fixed size"
+        )
+        axes.plot(TICKS, TICKS, ":", color=INK, linewidth=1, label="the digit's own size")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_ticks(TICKS, map(str, TICKS))
+            axis.set_minor_locator(NullLocator())
+        axes.legend()
+        drawn.savefig(out, bbox_inches="tight", metadata={"Date": None})
