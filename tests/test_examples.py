@@ -95,21 +95,23 @@ def test_the_notebook_runs(root, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_compare_outside_the_checkout(root, tmp_path, source):
+def test_an_install_runs_compare_outside_the_checkout(root, tmp_path):
     def run(*words):
         done = subprocess.run(list(map(str, words)), cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
 
-    python, target = tmp_path / "venv/bin/python", f"git+{root.as_uri()}"
-    if source == "wheel":
-        shutil.copytree(
-            root, tmp_path / "copy", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")
-        )
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "./copy")
-        target = next(tmp_path.glob("glimpsegym*.whl"))
+    shutil.copytree(
+        root, tmp_path / "copy", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")
+    )
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "./copy")
     run(sys.executable, "-m", "venv", "venv")
-    run(python, "-m", "pip", "install", "--no-compile", "-c", root / "constraints.txt", target)
-    run(python.with_name("glimpsegym"), "compare", "--steps", "2", "--set", "task.scenes=8")
-    assert len(json.loads((tmp_path / "runs/compare-captcha/results.json").read_text())) == 3
+    python = tmp_path / "venv/bin/python"
+    sources = {"wheel": next(tmp_path.glob("glimpsegym*.whl")), "git": f"git+{root.as_uri()}"}
+    for name, source in sources.items():  # in turn, so that the dependencies are installed once
+        run(python, "-m", "pip", "install", "--no-compile", "-c", root / "constraints.txt", source)
+        run(
+            python.with_name("glimpsegym"), "compare", "--steps", "2", "--set", "task.scenes=8", "--out", name
+        )
+        assert len(json.loads((tmp_path / name / "results.json").read_text())) == 3
+        run(python, "-m", "pip", "uninstall", "--yes", "glimpsegym")
     shutil.rmtree(tmp_path / "venv")
