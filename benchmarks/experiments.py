@@ -61,6 +61,11 @@ def _scaling(side: int, agents: str, **more: Any) -> Experiment:
     return Experiment("scaling", "cluttered-mnist", f"{agents}cnn:size={side // 2}", 3, settings=settings)
 
 
+def _captcha(agents: str) -> Experiment:
+    return Experiment("papers", "captcha", agents, settings={"train.test_scenes": 3000})
+
+
+_RULES = "ram:head=gaussian:reward=final,ram,ram-random,ram-oracle"
 HEADLINE = [
     Experiment("headline", task, "soft,ram,cram,scout,cnn", 3, seeds=3)
     for task in ("captcha", "cluttered-mnist")
@@ -73,20 +78,16 @@ SIZE = [
     Experiment("papers", "cluttered-mnist", "cram,cram:resize=false:window=30"),
     Experiment("papers", "scaled-mnist", "cram,cram:resize=false:window=46"),
 ]
-RULES = [
-    Experiment(
-        "papers", "cluttered-mnist captcha", "ram:head=gaussian:reward=final,ram,ram-random,ram-oracle"
-    )
-]
+RULES = [Experiment("papers", "cluttered-mnist", _RULES), _captcha(_RULES)]
 PRIORS = [
-    Experiment("papers", "captcha", "ram:head=prior"),
+    _captcha("ram:head=prior"),
     Experiment("papers", "cluttered-gtsrb", "cram:head=prior"),
 ]
 THESIS = [
-    Experiment("papers", "captcha", "soft,soft:boxes=false,crop"),
+    _captcha("soft,soft:boxes=false,crop"),
     Experiment("papers", "svhn", "soft,crop"),
 ]
-PARTS = [Experiment("papers", "captcha", "soft,soft:attention_loss=0,soft:transformer=off")]
+PARTS = [_captcha("soft,soft:attention_loss=0,soft:transformer=off")]
 SCALING = [
     _scaling(100, ""),  # the headline study has the other three
     _scaling(200, "scout,cram,cnn,", validations=3),
@@ -97,7 +98,7 @@ BUDGETS = [
     Experiment("budgets", "cluttered-mnist", "scout", 1),
     Experiment("budgets", "cluttered-mnist", "scout", 10),
     Experiment("budgets", "cluttered-mnist", "cnn", 8),
-    Experiment("budgets", "cluttered-gtsrb", "ram,cram", 8),
+    Experiment("budgets", "cluttered-gtsrb", "cram", 8),
     Experiment("budgets", "captcha", "dram", 3),
     Experiment("budgets", "svhn", "soft", 8),
 ]

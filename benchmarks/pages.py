@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-PART = re.compile(r"(?<=^<!-- )([\w-]+) -->\n.*?^(?=<!-- end -->)", re.M | re.S)
+PART = re.compile(r"(?<=^<!-- )(?!end )([\w-]+) -->\n.*?^(?=<!-- end -->)", re.M | re.S)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1) -> str:

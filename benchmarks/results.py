@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Annotated
 
 import experiments as runs
-import torch
 import typer
 from cells import rows_table
 from experiments import commands, rows_of
@@ -108,8 +107,7 @@ def parameters() -> str:
     for task, settings in tasks.items():
         spec, counts = make_task(task, **settings).spec, []
         for agent in map(AGENTS.find, agents):
-            with torch.device("meta"):
-                built = agent(spec, agent.configure(spec, "paper", {})[0])
+            built = agent(spec, agent.configure(spec, "paper", {})[0])
             counts.append(sum(weights.numel() for weights in built.parameters()) / 1e6)
         lines.append([f"`{task}`", *(f"{count:.{2 if count < 1 else 1}f}" for count in counts)])
     return table(["parameters, millions", *(f"`{agent}`" for agent in agents)], lines)
