@@ -94,13 +94,9 @@ SCALING = [
     _scaling(400, "scout,cram,cnn,", validations=3, test_scenes=1000),
 ]
 BUDGETS = [
-    Experiment("budgets", "mnist", "ram", 1),
     Experiment("budgets", "cluttered-mnist", "scout", 1),
     Experiment("budgets", "cluttered-mnist", "scout", 10),
-    Experiment("budgets", "cluttered-mnist", "cnn", 8),
-    Experiment("budgets", "cluttered-gtsrb", "cram", 8),
-    Experiment("budgets", "captcha", "dram", 3),
-    Experiment("budgets", "svhn", "soft", 8),
+    Experiment("budgets", "mnist", "ram", 1),
 ]
 
 

@@ -30,7 +30,7 @@ def readme() -> str:
 
 
 def budgets() -> str:
-    columns = ("minutes", "accuracy", "whole label", "IoU", "on target", "FLOPs", "steps")
+    columns = ("minutes", "error", "on target", "glimpses", "FLOPs", "steps")
     return rows_table(rows_of(runs.BUDGETS), "task", "agent", *columns)
 
 
