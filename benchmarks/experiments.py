@@ -96,7 +96,7 @@ SCALING = [
 BUDGETS = [
     Experiment("budgets", "cluttered-mnist", "scout", 1),
     Experiment("budgets", "cluttered-mnist", "scout", 10),
-    Experiment("budgets", "mnist", "ram", 1),
+    Experiment("budgets", "mnist", "ram", 8),
 ]
 
 
