@@ -43,8 +43,15 @@ def test_predict_takes_any_form_and_disturbs_nothing(captcha_run, scenes, capfd)
     first, *rest = (run.predict(form) for form in forms)
     assert all(other == first for other in rest) and len(first[0].boxes) == len(first[0].label)
     assert torch.equal(state, torch.get_rng_state()) and capfd.readouterr() == ("", "")
-    larger = run.predict(picture.resize((600, 128), Image.Resampling.NEAREST))[0]
-    np.testing.assert_allclose(larger.boxes[0], np.array(first[0].boxes[0]) * [3, 2, 3, 2], atol=4)
+
+
+def test_boxes_are_in_the_given_images_pixels(captcha_run, scenes):
+    picture = to_picture(scenes.images[0])
+    larger = picture.resize((3 * picture.width, 2 * picture.height))
+    seen = larger.resize(picture.size, Image.Resampling.BILINEAR)  # the very pixels that the agent gets
+    large, small = (captcha_run.predict(image)[0].boxes for image in (larger, seen))
+    assert small
+    np.testing.assert_allclose(large, np.array(small) * [3, 2, 3, 2], atol=0.21)  # each is rounded to 0.1
 
 
 def test_a_run_is_tried_on_longer_labels_and_other_tasks(captcha_run, tmp_path):
