@@ -84,6 +84,8 @@ def test_ppo_reads_mnist(root, real_data, tmp_path):
 def test_the_notebook_runs(root, tmp_path):
     nbclient = pytest.importorskip("nbclient", reason="needs nbclient")
     notebook = pytest.importorskip("nbformat").read(root / "examples/tour.ipynb", 4)
+    for cell in notebook.cells:  # other tests show that the agents learn
+        cell.source = cell.source.replace("steps=300", "steps=20")
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [
         kind

@@ -1,12 +1,13 @@
 import errno
 import json
+import multiprocessing
 import os
 import random
 import shutil
 import signal
-import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 
 import pytest
 import torch
@@ -17,21 +18,10 @@ from glimpsegym.agents.scout import Scout
 from glimpsegym.envs import UsageError
 from glimpsegym.envs.registry import TASKS
 from glimpsegym.runners import load, resume, train
-from glimpsegym.runners.folder import RunFolder
+from glimpsegym.runners.folder import CHECKPOINT, RunFolder
 from glimpsegym.runners.stepper import Stepper
 
 QUICK = {"train.batch_size": 4, "train.test_scenes": 4}
-COMMAND = [
-    "train",
-    "cram",
-    "captcha",
-    "--set",
-    "task.scenes=24",
-    "--set",
-    "train.batch_size=4",
-    "--device",
-    "cpu",
-]
 
 
 def weights(folder):
@@ -204,35 +194,38 @@ def test_a_time_budget_is_kept_and_a_class_needs_no_name(marks, tmp_path):
 
 
 @pytest.mark.slow
-def test_twenty_kills_at_random_moments_change_no_weight(command, shell, tmp_path):
-    words = [*COMMAND, "--steps", "150", "--set", "train.checkpoint_seconds=0.05"]
-    assert shell(*words, "--out", "whole").returncode == 0
+def test_twenty_kills_at_random_moments_change_no_weight(tmp_path):
+    processes = multiprocessing.get_context("forkserver")  # imports take longer than the training
+    processes.set_forkserver_preload(["glimpsegym.runners.training", "torch._dynamo"])
+    settings = QUICK | {"task.scenes": 24, "train.checkpoint_seconds": 0.05}
+    begin = partial(train, "cram", "captcha", steps=150, settings=settings, device="cpu")
     moments, run, kills = random.Random(0), tmp_path / "killed", 0
+    whole = weights(begin(out=tmp_path / "whole").path)
+
+    def go_on():
+        return partial(resume, run, device="cpu") if (run / "run.json").exists() else partial(begin, out=run)
+
+    def saved():
+        with suppress(FileNotFoundError):
+            return (run / CHECKPOINT).stat().st_mtime_ns
+
     while kills < 20:
-        again = (
-            ["resume", "killed", "--device", "cpu"]
-            if (run / "run.json").exists()
-            else [*words, "--out", "killed"]
-        )
-        starts = len(list(run.glob("events/*")))
-        with subprocess.Popen(
-            [*command, *again], cwd=tmp_path, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
-        ) as process:
-            while kills and process.poll() is None and len(list(run.glob("events/*"))) == starts:
-                time.sleep(0.01)  # until it is past its imports
-            time.sleep(moments.uniform(0, 0.9))
-            process.kill()
-        assert process.returncode in (0, -signal.SIGKILL)
-        kills += process.returncode != 0
+        process = processes.Process(target=go_on())
+        process.start()
+        for _ in range(moments.randrange(3)):  # so that on any machine, some kills come after new steps
+            last = saved()
+            while process.is_alive() and saved() == last:
+                time.sleep(0.01)
+        time.sleep(moments.uniform(0, 0.9))
+        process.kill()
+        process.join()
+        assert process.exitcode in (0, -signal.SIGKILL)
+        kills += process.exitcode != 0
         if (run / "metrics.json").exists():
-            assert weights(run) == weights(tmp_path / "whole")
+            assert weights(run) == whole
             shutil.rmtree(run)
-    finished = (
-        shell("resume", "killed", "--device", "cpu")
-        if (run / "run.json").exists()
-        else shell(*words, "--out", "killed")
-    )
-    assert finished.returncode == 0 and weights(run) == weights(tmp_path / "whole")
+    go_on()()
+    assert weights(run) == whole
 
 
 @pytest.mark.slow
