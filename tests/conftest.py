@@ -10,6 +10,7 @@ from hypothesis import settings
 from glimpsegym.agents.checks import random_scenes
 from glimpsegym.envs import Scenes, Task, TaskSpec, make_task
 from glimpsegym.envs.storage import data_folder
+from glimpsegym.envs.tasks import svhn
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -57,11 +58,15 @@ def real_data(monkeypatch):
 
 
 @pytest.fixture
-def small_task(real_data):
-    """A built-in task by name, with few generated scenes."""
+def small_task(real_data, tmp_path_factory, monkeypatch):
+    """A built-in task by name, with few generated scenes, or few house numbers to crop."""
 
     def make(name):
         real_data(name)
+        if name == "svhn":  # in a cache apart from the real one
+            monkeypatch.setenv("GLIMPSEGYM_DATA", str(tmp_path_factory.mktemp("few")))
+            monkeypatch.setattr(svhn, "data_folder", lambda: REAL_DATA)
+            monkeypatch.setattr(svhn, "count_entries", lambda folder: 40)
         return make_task(name, **({"scenes": 24} if "captcha" in name else {}))
 
     return make

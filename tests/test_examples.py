@@ -36,6 +36,7 @@ def test_an_example_agent_passes_the_checks_and_learns(root, marks, tmp_path, fi
     assert metrics["sequence_accuracy"] > 0.8 and metrics["on_target"] > 0.4  # chance: 0.25 and 0.1
 
 
+@pytest.mark.slow
 def test_plug_ins_reach_the_workers_and_a_missing_one_is_named(root, shell, cli, tmp_path):
     for file in ("my_policy.py", "my_task.py"):
         shutil.copy(root / "examples" / file, tmp_path)

@@ -120,6 +120,7 @@ print(study)
 """
 
 
+@pytest.mark.slow
 def test_an_unguarded_script_with_its_own_agents_survives_one_failing_on_cp1252(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run(
