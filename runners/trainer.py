@@ -87,6 +87,8 @@ class Trainer:
     def fit(self, watch: Watcher) -> None:
         config, tally = self.config, self.tally
         points = min(config.train.validations, math.ceil((config.steps or 1200 * (config.minutes or 0)) / 50))
+        if (self.folder.path / EVENTS).exists():
+            time.sleep(1 - time.time() % 1)  # TensorBoard orders its files by the second in their names
         with (
             SummaryWriter(self.folder.path / EVENTS, purge_step=tally.step + 1) as board,
             _deferred_stop() as stop,

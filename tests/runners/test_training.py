@@ -112,6 +112,7 @@ def test_tensorboard_gets_each_step_once_after_a_resume(marks, tmp_path, monkeyp
     resume(tmp_path, task=marks)
     events = EventAccumulator(str(tmp_path / "events")).Reload()
     assert [event.step for event in events.Scalars("train/reward")] == [1, 2, 3, 4, 5, 6]
+    assert len({file.name.split(".")[3] for file in (tmp_path / "events").iterdir()}) == 2  # their seconds
     assert {"train/loss", "validation/character_accuracy"} <= set(events.Tags()["scalars"])
     assert events.Tags()["images"] == ["glimpses"]
 
