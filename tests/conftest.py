@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import settings
 from glimpsegym.agents.checks import random_scenes
 from glimpsegym.envs import Scenes, Task, TaskSpec, make_task
 from glimpsegym.envs.storage import data_folder
-from glimpsegym.envs.tasks import svhn
+from glimpsegym.envs.tasks import gtsrb, svhn
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -57,16 +58,22 @@ def real_data(monkeypatch):
     return use
 
 
+@cache
+def few_signs(root, split, list_all=gtsrb.list_signs):
+    return list_all(root, split)[::100]
+
+
 @pytest.fixture
 def small_task(real_data, tmp_path_factory, monkeypatch):
-    """A built-in task by name, with few generated scenes, or few house numbers to crop."""
+    """A built-in task by name, with few scenes to generate or photographs to decode."""
 
     def make(name):
         real_data(name)
-        if name == "svhn":  # in a cache apart from the real one
+        if source := {"svhn": svhn, "cluttered-gtsrb": gtsrb}.get(name):  # in a cache apart from the real one
             monkeypatch.setenv("GLIMPSEGYM_DATA", str(tmp_path_factory.mktemp("few")))
-            monkeypatch.setattr(svhn, "data_folder", lambda: REAL_DATA)
+            monkeypatch.setattr(source, "data_folder", lambda: REAL_DATA)
             monkeypatch.setattr(svhn, "count_entries", lambda folder: 40)
+            monkeypatch.setattr(gtsrb, "list_signs", few_signs)
         return make_task(name, **({"scenes": 24} if "captcha" in name else {}))
 
     return make
