@@ -195,7 +195,7 @@ def test_a_time_budget_is_kept_and_a_class_needs_no_name(marks, tmp_path):
 
 
 @pytest.mark.slow
-def test_twenty_kills_at_random_moments_change_no_weight(tmp_path):
+def test_twenty_kills_at_random_moments_change_no_weight(shell, tmp_path):
     processes = multiprocessing.get_context("forkserver")  # imports take longer than the training
     processes.set_forkserver_preload(["glimpsegym.runners.training", "torch._dynamo"])
     settings = QUICK | {"task.scenes": 24, "train.checkpoint_seconds": 0.05}
@@ -203,15 +203,16 @@ def test_twenty_kills_at_random_moments_change_no_weight(tmp_path):
     moments, run, kills = random.Random(0), tmp_path / "killed", 0
     whole = weights(begin(out=tmp_path / "whole").path)
 
-    def go_on():
-        return partial(resume, run, device="cpu") if (run / "run.json").exists() else partial(begin, out=run)
+    def begun():
+        return (run / "run.json").exists()
 
     def saved():
         with suppress(FileNotFoundError):
             return (run / CHECKPOINT).stat().st_mtime_ns
 
-    while kills < 20:
-        process = processes.Process(target=go_on())
+    while kills < 20 or not begun():
+        go_on = partial(resume, run, device="cpu") if begun() else partial(begin, out=run)
+        process = processes.Process(target=go_on)
         process.start()
         for _ in range(moments.randrange(3)):  # so that on any machine, some kills come after new steps
             last = saved()
@@ -225,8 +226,7 @@ def test_twenty_kills_at_random_moments_change_no_weight(tmp_path):
         if (run / "metrics.json").exists():
             assert weights(run) == whole
             shutil.rmtree(run)
-    go_on()()
-    assert weights(run) == whole
+    assert shell("resume", "killed", "--device", "cpu").returncode == 0 and weights(run) == whole
 
 
 @pytest.mark.slow
