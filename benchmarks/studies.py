@@ -1,4 +1,4 @@
-"""How studies, reports and loading scale. It takes about four minutes, so `make bench` leaves it out."""
+"""How studies, reports and loading scale. It needs Linux and minutes, so `make bench` leaves it out."""
 
 import json
 import os
@@ -17,11 +17,12 @@ from PIL import Image
 from glimpsegym.runners import compare, report
 
 LOAD = """
-import resource, sys, time
+import sys, time
 from glimpsegym.envs.own.task import OwnSettings, Path, open_path
 start = time.perf_counter()
 open_path(Path(sys.argv[1]), OwnSettings()).load("train")
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]  # ru_maxrss counts the parent's
+print(time.perf_counter() - start, int(peak) / 1024)
 """
 
 
