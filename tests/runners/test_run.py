@@ -9,7 +9,7 @@ from PIL import Image
 from glimpsegym.envs import UsageError, make_task
 from glimpsegym.envs.drawing import to_picture
 from glimpsegym.envs.task import FrozenScenes
-from glimpsegym.runners import load, report, resume, train
+from glimpsegym.runners import load, train
 
 
 @pytest.fixture(scope="module")
@@ -99,17 +99,3 @@ def test_a_newer_format_is_named(captcha_run, tmp_path):
     (copy / "run.json").write_text('{"format_version": 2}')
     with pytest.raises(UsageError, match=r"run\.json has format 2.*upgrade"):
         load(copy)
-
-
-def test_runs_of_format_1_open_whole(root, tmp_path):
-    study = shutil.copytree(root / "tests/runners/format1", tmp_path / "study")
-    for name in ("soft", "cram"):
-        run = load(study / name)
-        scored = run.evaluate()
-        assert all(
-            scored[key] == pytest.approx(run.metrics[key], rel=1e-3)
-            for key in ("character_accuracy", "iou", "flops")
-        )
-        assert run.show().width > 200
-    resume(study / "unfinished")
-    assert len(report(study).results) == 3

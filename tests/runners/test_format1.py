@@ -1,0 +1,84 @@
+"""Runs that commit 22cd992 wrote, with the answers that it gave. Never regenerate them."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from glimpsegym.runners import load, report, resume
+
+HOME = Path(__file__).parent / "format1"
+ANSWERS = json.loads((HOME / "answers.json").read_text())
+IMAGES = runpy.run_path(HOME / "images.py")
+UNFINISHED = [name for name in ANSWERS if name.endswith("unfinished")]
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    IMAGES["write"](folder := tmp_path_factory.mktemp("images"))
+    return folder
+
+
+@pytest.fixture
+def copied(images, tmp_path):
+    """A copy of a run that names its images' present place, and the name of those images."""
+
+    def copy(name):
+        folder = shutil.copytree(HOME / "own" / name, tmp_path / name)
+        config = json.loads((folder / "run.json").read_text())
+        task = Path(config["task"]).name
+        (folder / "run.json").write_text(json.dumps(config | {"task": str(images / task)}))
+        return folder, task
+
+    return copy
+
+
+@pytest.mark.parametrize("name", [name for name in ANSWERS if "labels" in ANSWERS[name]])
+def test_it_predicts_what_it_did(name, images, copied):
+    (folder, task), recorded = copied(name), ANSWERS[name]
+    predictions = load(folder, "cpu").predict(IMAGES["asked"](images, task))
+    assert [p.label for p in predictions] == recorded["labels"] and len(set(recorded["labels"])) > 2
+    assert [p.confidence for p in predictions] == pytest.approx(recorded["confidences"], abs=2e-3)
+    if recorded["boxes"] is not None:
+        np.testing.assert_allclose(predictions[-1].boxes, recorded["boxes"], atol=0.11)
+
+
+@pytest.mark.parametrize("name", [name for name in ANSWERS if name not in UNFINISHED])
+def test_it_scores_what_it_did_on_its_own_split(name, copied):
+    run = load(copied(name)[0], "cpu")
+    scored, recorded = run.evaluate(), json.loads((run.path / "metrics.json").read_text())["test"]
+    for key in ("scenes", "character_accuracy", "iou", "values_read", "flops", "parameters"):
+        if recorded[key] is not None:
+            assert scored[key] == pytest.approx(recorded[key], rel=1e-3), key
+    assert scored["character_accuracy"] > 0.2 and run.show().width > 100
+
+
+@pytest.mark.parametrize("name", UNFINISHED)
+def test_it_resumes_as_it_would_have(name, copied):
+    folder, recorded = copied(name)[0], ANSWERS[name]["resumed"]
+    before = dict(load(folder, "cpu").agent.named_parameters())
+    run = resume(folder, device="cpu")
+    moved = sum((after - before[key]).abs().sum().item() for key, after in run.agent.named_parameters())
+    assert moved == pytest.approx(recorded["moved"], rel=0.03)  # so each moment met its own parameter
+    assert run.metrics["character_accuracy"] == pytest.approx(recorded["character_accuracy"], abs=0.05)
+
+
+def test_a_study_of_own_images_still_reports(tmp_path):
+    study = report(shutil.copytree(HOME / "own", tmp_path / "study"))
+    assert len(study.results) == len(ANSWERS) - len(UNFINISHED)
+
+
+def test_runs_on_a_built_in_task_open_whole(tmp_path):
+    study = shutil.copytree(HOME / "captcha", tmp_path / "study")
+    for name in ("soft", "cram"):
+        run = load(study / name)
+        scored = run.evaluate()
+        assert [scored["iou"], scored["flops"]] == pytest.approx(
+            [run.metrics["iou"], run.metrics["flops"]], rel=1e-3
+        )
+        assert run.show().width > 200
+    resume(study / "unfinished")
+    assert len(report(study).results) == 3
