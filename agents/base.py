@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..envs import settings
-from ..envs.errors import unknown
 from ..envs.scenes import Scenes, TaskSpec
+from ..envs.usage import settings
+from ..envs.usage.errors import unknown
 
 PRESETS = ("small", "paper")
 

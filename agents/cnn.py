@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ..attention.geometry import cell_offsets
 from ..envs.scenes import Scenes, TaskSpec
-from ..envs.settings import Kernels, Layers, Pixels, Widths
+from ..envs.usage.settings import Kernels, Layers, Pixels, Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
 from .networks import convolutions, flat, shrunk
 from .presets import strides_for, tone_for

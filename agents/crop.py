@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..attention import SummedArea, to_windows
 from ..envs.scenes import Scenes, TaskSpec
-from ..envs.settings import Widths
+from ..envs.usage.settings import Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
 from .hard import Patch
 from .networks import Reader

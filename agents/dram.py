@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
-from ..envs.settings import Widths
+from ..envs.usage.settings import Widths
 from .base import Preset
 from .hard import GlanceSettings, HardAgent, Locator, glance_sensor, reader_for
 from .heads import Cells, Move

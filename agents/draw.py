@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from ..attention import gaussian_read, to_boxes
 from ..attention.geometry import to_shares
 from ..envs.scenes import Scenes, TaskSpec
-from ..envs.settings import Extent, Widths
+from ..envs.usage.settings import Extent, Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
 from .hard import Patch
 from .heads import Pointer

@@ -10,7 +10,7 @@ from ..attention import Sensor
 from ..attention.geometry import to_shares
 from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
-from ..envs.settings import Extent, Widths
+from ..envs.usage.settings import Extent, Widths
 from .glimpse import GlimpseAgent
 from .heads import Cells, Gaussian, Move, Pointer
 from .networks import Norm, Reader

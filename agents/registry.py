@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ..envs.registry import Registry
+from ..envs.usage.names import Registry
 
 if TYPE_CHECKING:
     from .base import Agent

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from ..attention import AdditiveAttention, SpatialTransformer, to_boxes, to_windows
 from ..attention.geometry import cell_offsets, to_shares
 from ..envs.scenes import Scenes, TaskSpec
-from ..envs.settings import Extent, Kernels, Layers, Widths
+from ..envs.usage.settings import Extent, Kernels, Layers, Widths
 from .base import ImageAgent, Preset, Trace, masked_mean, reading_loss
 from .networks import convolutions
 from .presets import strides_for, tight_crop, tone_for

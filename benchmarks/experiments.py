@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from glimpsegym.runners import compare
-from glimpsegym.runners.config import with_settings
-from glimpsegym.runners.folder import RunFolder
-from glimpsegym.runners.jobs import Job
-from glimpsegym.runners.planning import plan
 from glimpsegym.runners.reporting.results import Result, Row
+from glimpsegym.runners.store.config import with_settings
+from glimpsegym.runners.store.folder import RunFolder
+from glimpsegym.runners.studies.jobs import Job
+from glimpsegym.runners.studies.planning import plan
 
 
 @dataclass

@@ -7,8 +7,7 @@ import training
 import typer
 from pages import fill
 
-from glimpsegym.runners.config import choose_device, describe_machine
-from glimpsegym.runners.memory import keep_freed_memory
+from glimpsegym.runners.machine import choose_device, describe_machine, keep_freed_memory
 
 
 def main(threads: int = 2, device: str = "cpu", compiled: bool = True, write: bool = False) -> None:

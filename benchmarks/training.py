@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from glimpsegym.agents.ram import Ram
 from glimpsegym.envs.task import SceneStream
-from glimpsegym.runners.config import TrainSettings
-from glimpsegym.runners.stepper import Stepper
+from glimpsegym.runners.store.config import TrainSettings
+from glimpsegym.runners.training.step import Stepper
 
 BATCH = 128
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"}

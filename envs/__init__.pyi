@@ -1,6 +1,5 @@
 from .draws import Draws as Draws
 from .episode import Observation as Observation
-from .errors import UsageError as UsageError
 from .flat import FlatGlimpseEnv as FlatGlimpseEnv
 from .gym import GlimpseEnv as GlimpseEnv
 from .gym import GlimpseVectorEnv as GlimpseVectorEnv
@@ -11,3 +10,4 @@ from .registry import register_task as register_task
 from .scenes import Scenes as Scenes
 from .scenes import TaskSpec as TaskSpec
 from .task import Task as Task
+from .usage.errors import UsageError as UsageError

@@ -15,10 +15,10 @@ from ..attention import Sensor, to_boxes
 from .drawing import draw_path
 from .draws import Draws, mix
 from .episode import Episode
-from .errors import UsageError, unknown
 from .registry import make_task
 from .scenes import Scenes, SplitName, TaskSpec
 from .task import Task
+from .usage.errors import UsageError, unknown
 
 Arrays = dict[str, Any]
 

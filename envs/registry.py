@@ -1,56 +1,16 @@
 """The tasks by name. Listing them imports neither them nor torch."""
 
 import os
-import pkgutil
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from .errors import UsageError, unknown
+from .usage.errors import UsageError, unknown
+from .usage.names import Registry
 
 if TYPE_CHECKING:
     from .task import Task
-
-T = TypeVar("T")
-
-
-class Entry(NamedTuple):
-    target: Any
-    """The class, or `module:Class` for a built-in one."""
-    summary: str
-
-
-class Registry(dict[str, Entry], Generic[T]):
-    """Names to classes, for tasks and for agents."""
-
-    def __init__(self, kind: str, package: str, built_in: Mapping[str, tuple[str, str]]) -> None:
-        super().__init__({name: Entry(f"{package}.{at}", text) for name, (at, text) in built_in.items()})
-        self.kind = kind
-
-    def find(self, name: str) -> type[T]:
-        if name not in self:
-            raise unknown(self.kind, name, self)
-        target = self[name].target
-        return pkgutil.resolve_name(target) if isinstance(target, str) else target
-
-    def built_in(self, name: str) -> bool:
-        return name in self and isinstance(self[name].target, str)
-
-    def register(self, name: str) -> Callable[[type[T]], type[T]]:
-        """A class decorator that makes the class available under `name`."""
-        if self.built_in(name):
-            raise UsageError(f"{name!r} is a built-in {self.kind}: give yours another name")
-        if not name.replace("-", "").replace("_", "").isalnum():
-            raise UsageError(f"{name!r} cannot be a name: use letters, digits, '-' and '_'")
-
-        def add(cls: type[T]) -> type[T]:
-            self[name] = Entry(cls, (cls.__doc__ or "").strip().split("\n")[0])
-            return cls
-
-        return add
-
 
 _BUILT_IN = {  # name: Gymnasium name, class, summary
     "mnist": ("MNIST", "mnist:Mnist", "a 28x28 digit"),

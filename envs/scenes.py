@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 SplitName = Literal["train", "val", "test"]
+Direction = Literal["ltr", "rtl", "ttb"]
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,21 @@ class TaskSpec:
     """A typical symbol's width and height."""
     max_length: int = 1
     pitch: float = 0.0
-    """The typical distance from one symbol's centre to the next, to the right."""
+    """The typical distance from one symbol's centre to the next, in the direction of reading."""
     boxes: bool = False
+    direction: Direction = "ltr"
+    start: tuple[float, float] | None = None
+    """The typical centre of a sequence's first symbol. By default, one pitch in from the edge."""
+    drift: tuple[float, float] = (0.0, 0.0)
+    """The standard deviation of that centre."""
+    rows: int = 1
+    """Lines of text in an image."""
+    blank: bool = False
+    """Whether the ground is black, so that whatever is not black is worth a look."""
+    objects: int = 1
+    """The most boxes that a scene of a one-symbol task has. It may have none, and any of them is a target."""
+    native: bool = False
+    """Whether the images are large photos, which come as `Photos` and are never read whole."""
 
     @property
     def sequence(self) -> bool:
@@ -65,7 +79,7 @@ class Scenes(NamedTuple):
     labels: Tensor
     """int64 `(batch, slots)`, padded with END."""
     boxes: Tensor | None = None
-    """float32 `(batch, slots, 4)`: left, top, width and height in pixels, padded with zeros."""
+    """float32 `(batch, slots or objects, 4)`: left, top, width and height in pixels, padded with zeros."""
 
     def take(self, rows: Tensor | slice) -> "Scenes":
         return Scenes(*(part if part is None else _rows(part, rows) for part in self))  # type: ignore

@@ -15,9 +15,9 @@ import pooch
 import torch
 from filelock import FileLock
 
-from .console import notice, progress
-from .errors import UsageError
 from .scenes import Scenes, TaskSpec
+from .usage.console import notice, progress
+from .usage.errors import UsageError
 
 Item = tuple[np.ndarray, list[int], np.ndarray | None]
 """One scene on its way into the cache: pixels `(height, width, channels)`, symbols, and boxes."""

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from . import settings
 from .draws import Draws, mix
-from .errors import UsageError
 from .scenes import Scenes, SplitName, TaskSpec
+from .usage import settings
+from .usage.errors import UsageError
 
 _VALUES_PER_BATCH = 4_000_000  # keeps evaluation's memory the same at any image size
 _FROZEN_KEYS = {"train": -(3 << 36), "val": -(2 << 36), "test": -(1 << 36)}  # streams use keys ≥ 0

@@ -1,11 +1,11 @@
-from .outside import score_policy as score_policy
 from .plugins import load_plugin as load_plugin
 from .reporting.study import Study as Study
 from .reporting.study import report as report
 from .run import Prediction as Prediction
 from .run import Run as Run
 from .run import load as load
-from .studies import compare as compare
-from .studies import dry_run as dry_run
-from .training import resume as resume
-from .training import train as train
+from .studies.comparing import compare as compare
+from .studies.comparing import dry_run as dry_run
+from .training.outside import score_policy as score_policy
+from .training.start import resume as resume
+from .training.start import train as train

@@ -15,9 +15,9 @@ from rich.table import Table
 
 from .. import runners
 from ..agents.registry import AGENTS
-from ..envs.console import notice, printable
-from ..envs.errors import UsageError
 from ..envs.registry import TASKS
+from ..envs.usage.console import notice, printable
+from ..envs.usage.errors import UsageError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None

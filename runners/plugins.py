@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cloudpickle
 
-from ..envs.errors import UsageError
+from ..envs.usage.errors import UsageError
 
 
 def load_plugin(file: str | os.PathLike[str]) -> None:

@@ -12,17 +12,18 @@ import torch
 from PIL import Image
 
 from ..agents.base import Agent
-from ..envs.errors import UsageError
 from ..envs.own.images import READ_ERRORS, find_images, prepare, reason, upright
 from ..envs.registry import TASKS, make_task
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.task import FrozenScenes, Task, batch_size
-from . import pictures
-from .config import choose_device, split_overrides
-from .cost import costs, threads
-from .folder import CHECKPOINT, REPLAY, WEIGHTS, RunFolder, under
-from .metrics import Metrics, score
-from .replay import Replay, load_replay, replay_of, sample
+from ..envs.usage.errors import UsageError
+from .machine import choose_device, threads
+from .scoring import pictures
+from .scoring.cost import costs
+from .scoring.metrics import Metrics, score
+from .store.config import split_overrides
+from .store.folder import CHECKPOINT, REPLAY, WEIGHTS, RunFolder, under
+from .store.replay import Replay, load_replay, replay_of, sample
 
 _SHOWN = 48  # images in one picture, at most
 

@@ -5,22 +5,41 @@ import sys
 import pytest
 
 LAYERS = ["attention", "envs", "agents", "runners"]
+RUNNERS = {  # a part imports only those of lower rank
+    "machine": 0,
+    "plugins": 0,
+    "store": 1,
+    "scoring": 2,
+    "run": 3,
+    "training": 4,
+    "reporting": 4,
+    "studies": 5,
+    "cli": 6,
+}
+
+
+def imports(root, part):
+    """What the folder or module `part` imports of the project, each as a path such as `envs, task, Task`."""
+    for file in [*(root / part).rglob("*.py"), *(root / part).rglob("*.pyi"), *root.glob(f"{part}.py")]:
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                assert not (node.module or "").startswith("glimpsegym"), file
+                if node.level:
+                    module = [*file.relative_to(root).parts[: -node.level], *(node.module or "").split(".")]
+                    yield from ([*filter(None, module), alias.name] for alias in node.names)
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(root, layer):
-    reached = set()
-    for file in (root / layer).rglob("*.py*"):
-        if file.suffix in (".py", ".pyi"):
-            depth = len(file.relative_to(root).parts)
-            for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-                if isinstance(node, ast.ImportFrom):
-                    assert not (node.module or "").startswith("glimpsegym"), file
-                    if node.level == depth:
-                        reached |= (
-                            {node.module.split(".")[0]} if node.module else {a.name for a in node.names}
-                        )
-    assert reached <= set(LAYERS[: LAYERS.index(layer) + 1])
+    reached = {path[0] for path in imports(root, layer)}
+    assert layer in reached and reached <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_the_parts_of_the_runners_keep_their_order(root):
+    assert {file.stem for file in (root / "runners").glob("[a-z]*")} == set(RUNNERS)
+    for part, rank in RUNNERS.items():
+        reached = {path[1] for path in imports(root, f"runners/{part}") if path[0] == "runners" and path[1:]}
+        assert all(RUNNERS[other] < rank for other in reached - {part}), part
 
 
 @pytest.mark.parametrize("word", ["--help", "list"])

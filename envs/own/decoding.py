@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from ..console import progress
-from ..errors import UsageError
 from ..scenes import TaskSpec
 from ..storage import build_once, data_folder
+from ..usage.console import progress
+from ..usage.errors import UsageError
 from .examples import MAX_SIDE, OwnSettings
 from .images import READ_ERRORS, prepare, reason, upright
 

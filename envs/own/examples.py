@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from ..errors import UsageError
 from ..scenes import SplitName
-from ..settings import Pixels, Settings
+from ..usage.errors import UsageError
+from ..usage.settings import Pixels, Settings
 
 MAX_LENGTH, MAX_SYMBOLS, MAX_SIDE = 64, 20_000, 2048
 SPLITS: dict[str, SplitName] = {

@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from ..errors import UsageError
 from ..scenes import SplitName
+from ..usage.errors import UsageError
 from .examples import SPLITS, Example, OwnSettings, listed, looks_like_text, text_in_name
 from .images import EXTENSIONS, find_images
 

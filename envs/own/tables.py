@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..console import notice
-from ..errors import UsageError
+from ..usage.console import notice
+from ..usage.errors import UsageError
 from .examples import SPLITS, Example, OwnSettings, listed
 
 _MANGLED = re.compile(r"[+-]?\d([.,]\d+)?E[+-]\d{2,}")  # what a spreadsheet makes of a long number

@@ -11,13 +11,14 @@ from torch import Tensor
 
 from ..augment import augment
 from ..draws import Draws
-from ..errors import UsageError
 from ..scenes import Scenes, SplitName, TaskSpec
 from ..storage import data_folder, map_images
 from ..task import Task
+from ..usage.errors import UsageError
 from .decoding import decode
 from .examples import Example, OwnSettings, encode, listed, looks_like_text
 from .folders import read_folder
+from .measuring import measure
 from .splitting import CODES, LEFT_OUT, TRAIN, assign
 from .tables import read_table
 
@@ -82,24 +83,12 @@ class OwnImages(Task):
             self._boxes = np.zeros((*filled.shape, 4), np.float32)
             self._boxes[filled] = np.concatenate([example.boxes for example in examples])  # type: ignore
             self._boxes *= np.tile(np.array([width, height]) / decoded.sizes, 2)[:, None]
-        symbol, pitch = self._geometry(width, height, filled, longest > 1)
-        self.spec = TaskSpec(width, height, channels, alphabet, symbol, longest, pitch, not unboxed)
+        self.spec = TaskSpec(width, height, channels, alphabet, (width, height), longest, 0, not unboxed)
+        if (self._splits == TRAIN).any():
+            self.spec = measure(self.spec, self.load("train"), None, None, decoded.folder)
         self._augment = (
             (self._splits == TRAIN).sum() < _SMALL_SET if settings.augment is None else settings.augment
         )
-
-    def _geometry(
-        self, width: int, height: int, filled: np.ndarray, sequence: bool
-    ) -> tuple[tuple[float, float], float]:
-        """A typical symbol and pitch: from the training boxes, or else as if the label filled the image."""
-        rows = self._splits == TRAIN if (self._splits == TRAIN).any() else slice(None)
-        pitch = round(0.85 * width / float(filled[rows].sum(1).mean()), 1) * sequence
-        if self._boxes is None:
-            return ((pitch, 0.7 * height) if sequence else (width, height)), pitch
-        boxes, filled = self._boxes[rows], filled[rows]
-        steps = np.diff(boxes[..., 0] + boxes[..., 2] / 2)[filled[:, 1:]]
-        wide, tall = np.median(boxes[filled][:, 2:], 0).clip(2).round(1).tolist()
-        return (wide, tall), max(0.0, round(float(np.median(steps)), 1)) if len(steps) else pitch
 
     def load(self, split: SplitName) -> Scenes:
         rows = np.flatnonzero(self._splits == CODES[split])

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import UsageError
 from ..task import Task
+from ..usage.errors import UsageError
 from .examples import SPLITS, Example, OwnSettings
 from .task import OwnImages
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..errors import UsageError
 from ..scenes import Scenes, SplitName, TaskSpec
 from ..storage import build_once, cached_scenes, data_folder, download, unpack
+from ..usage.errors import UsageError
 from .clutter import ClutteredTask
 
 ADDRESS = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/"

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
-from ...envs.console import printable
+from ...envs.usage.console import printable
 from .findings import ACCURACY
 from .results import Board, Row
 from .tables import compact

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from ..config import RunConfig, with_settings
+from ..store.config import RunConfig, with_settings
 from .figures import CHARTS, INK
 from .findings import cautions, findings
 from .playback import playback

@@ -12,8 +12,8 @@ from PIL import Image
 from ...attention import Sensor
 from ...attention.geometry import middles
 from ...envs.drawing import to_picture
-from ..pictures import belief, found_boxes, heat, sensor_view, step_count
-from ..replay import Replay
+from ..scoring.pictures import belief, found_boxes, heat, sensor_view, step_count
+from ..store.replay import Replay
 from .results import Board
 
 _MOST_SCENES, _LARGEST = 40, 400

@@ -11,11 +11,12 @@ from typing import NamedTuple, TypeVar
 
 from scipy import stats
 
-from ...envs.console import notice
-from ...envs.errors import UsageError
-from ..config import RunConfig, with_settings
-from ..folder import CONFIG, Record, RunFolder
-from ..replay import Replay, load_replay
+from ...envs.usage.console import notice
+from ...envs.usage.errors import UsageError
+from ..store.config import RunConfig, with_settings
+from ..store.folder import CONFIG, RunFolder
+from ..store.records import Record
+from ..store.replay import Replay, load_replay
 
 T = TypeVar("T")
 

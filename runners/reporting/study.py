@@ -9,11 +9,11 @@ from typing import Any
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from ...envs.console import printable
-from ...envs.errors import UsageError
-from .. import pictures
-from ..folder import CONFIG, LOCK, slug, write_whole
-from ..replay import Replay
+from ...envs.usage.console import printable
+from ...envs.usage.errors import UsageError
+from ..scoring import pictures
+from ..store.folder import CONFIG, LOCK, slug, write_whole
+from ..store.replay import Replay
 from . import tables
 from .figures import charts
 from .findings import cautions, findings

@@ -11,7 +11,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from ...envs.console import printable
+from ...envs.usage.console import printable
 from .published import published
 from .results import Board, Row
 

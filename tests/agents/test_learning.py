@@ -6,10 +6,10 @@ from glimpsegym.agents.registry import AGENTS
 from glimpsegym.agents.soft import Soft
 from glimpsegym.envs.task import FrozenScenes, SceneStream
 from glimpsegym.runners import train
-from glimpsegym.runners.config import TrainSettings
-from glimpsegym.runners.cost import flops, mean_flops
-from glimpsegym.runners.metrics import score
-from glimpsegym.runners.stepper import Stepper
+from glimpsegym.runners.scoring.cost import flops, mean_flops
+from glimpsegym.runners.scoring.metrics import score
+from glimpsegym.runners.store.config import TrainSettings
+from glimpsegym.runners.training.step import Stepper
 
 STEPS = {
     "soft": 80,

@@ -14,8 +14,8 @@ from glimpsegym.agents.registry import AGENTS
 from glimpsegym.envs import make_task
 from glimpsegym.envs.registry import TASKS
 from glimpsegym.envs.task import SceneStream
-from glimpsegym.runners.config import TrainSettings
-from glimpsegym.runners.stepper import Stepper
+from glimpsegym.runners.store.config import TrainSettings
+from glimpsegym.runners.training.step import Stepper
 
 NAMES, TASK_NAMES = list(AGENTS), list(TASKS)
 WORDS = SPECS[1]

@@ -5,8 +5,8 @@ from glimpsegym.agents.registry import AGENTS
 from glimpsegym.envs import make_task
 from glimpsegym.envs.task import SceneStream
 from glimpsegym.runners import load, train
-from glimpsegym.runners.config import TrainSettings
-from glimpsegym.runners.stepper import Stepper
+from glimpsegym.runners.store.config import TrainSettings
+from glimpsegym.runners.training.step import Stepper
 
 pytestmark = pytest.mark.cuda
 

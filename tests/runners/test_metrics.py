@@ -5,8 +5,8 @@ from glimpsegym.agents import Trace
 from glimpsegym.agents.crop import Crop
 from glimpsegym.envs import Scenes, TaskSpec
 from glimpsegym.envs.task import FrozenScenes, batch_size
-from glimpsegym.runners.cost import flops
-from glimpsegym.runners.metrics import Scoreboard
+from glimpsegym.runners.scoring.cost import flops
+from glimpsegym.runners.scoring.metrics import Scoreboard
 
 SPEC = TaskSpec(40, 10, 1, tuple("0123456789"), (8, 8), max_length=4, boxes=True)
 

@@ -12,9 +12,9 @@ from filelock import FileLock
 from glimpsegym.envs.drawing import to_picture
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import compare, dry_run
-from glimpsegym.runners.config import with_settings
-from glimpsegym.runners.planning import plan, variants
-from glimpsegym.runners.pool import slots
+from glimpsegym.runners.store.config import with_settings
+from glimpsegym.runners.studies.planning import plan, variants
+from glimpsegym.runners.studies.pool import slots
 
 TINY = {"task.scenes": 16, "train.batch_size": 4}
 FLAGS = ["--set", "task.scenes=16", "--set", "train.batch_size=4", "--device", "cpu"]

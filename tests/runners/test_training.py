@@ -18,8 +18,8 @@ from glimpsegym.agents.scout import Scout
 from glimpsegym.envs import UsageError
 from glimpsegym.envs.registry import TASKS
 from glimpsegym.runners import load, resume, train
-from glimpsegym.runners.folder import CHECKPOINT, RunFolder
-from glimpsegym.runners.stepper import Stepper
+from glimpsegym.runners.store.folder import CHECKPOINT, RunFolder
+from glimpsegym.runners.training.step import Stepper
 
 QUICK = {"train.batch_size": 4, "train.test_scenes": 4}
 
@@ -52,7 +52,7 @@ def crash(_):
 def test_every_agent_trains_saves_loads_and_is_drawn_on_every_task(
     agent, task, small_task, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("glimpsegym.runners.cost.TIMED_SCENES", 1)
+    monkeypatch.setattr("glimpsegym.runners.scoring.cost.TIMED_SCENES", 1)
     made = small_task(task)
     if AGENTS.find(agent).given_boxes and not made.spec.boxes:
         with pytest.raises(UsageError, match="needs the true boxes"):
@@ -106,7 +106,7 @@ def test_a_crashed_run_resumes_to_the_same_weights(agent, optimiser, marks, tmp_
 
 
 def test_tensorboard_gets_each_step_once_after_a_resume(marks, tmp_path, monkeypatch):
-    monkeypatch.setattr("glimpsegym.runners.trainer._TICK", 0)
+    monkeypatch.setattr("glimpsegym.runners.training.loop._TICK", 0)
     with at_step(5, crash), pytest.raises(SystemError):
         train("ram", marks, steps=6, out=tmp_path, settings=QUICK)
     resume(tmp_path, task=marks)
@@ -197,7 +197,7 @@ def test_a_time_budget_is_kept_and_a_class_needs_no_name(marks, tmp_path):
 @pytest.mark.slow
 def test_twenty_kills_at_random_moments_change_no_weight(shell, tmp_path):
     processes = multiprocessing.get_context("forkserver")  # imports take longer than the training
-    processes.set_forkserver_preload(["glimpsegym.runners.training", "torch._dynamo"])
+    processes.set_forkserver_preload(["glimpsegym.runners.training.start", "torch._dynamo"])
     settings = QUICK | {"task.scenes": 24, "train.checkpoint_seconds": 0.05}
     begin = partial(train, "cram", "captcha", steps=150, settings=settings, device="cpu")
     moments, run, kills = random.Random(0), tmp_path / "killed", 0

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..agents.base import Agent
-from ..envs.task import SceneStream
-from .config import TrainSettings
+from ...agents.base import Agent
+from ...envs.task import SceneStream
+from ..store.config import TrainSettings
 
 _WARM_UP, _DECAY = 0.03, 0.5  # shares of the budget
 _EAGER_STEPS = 3  # before a CUDA graph is captured

@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..envs.console import notice
-from ..envs.errors import UsageError
-from ..envs.task import SceneStream
+from ...envs.task import SceneStream
+from ...envs.usage.console import notice
+from ...envs.usage.errors import UsageError
+from ..machine import threads
+from ..reporting.study import Study, report
+from ..run import Run
+from ..scoring.cost import latency_ms
+from ..store.folder import METRICS, RunFolder
+from ..store.replay import load_replay
+from ..training.progress import Rows
+from ..training.step import Stepper
 from .cluster import run_on_ray
-from .cost import latency_ms, threads
-from .folder import METRICS, RunFolder
 from .jobs import Job
 from .planning import Agents, Tasks, plan
 from .pool import run_locally, slots
-from .progress import Rows
-from .replay import load_replay
-from .reporting.study import Study, report
-from .run import Run
-from .stepper import Stepper
 
 DEFAULT_AGENTS = "soft,ram,cram"
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import torch
 
-from ..agents.base import Agent, Trace
-from ..attention import Sensor
-from ..envs.scenes import Scenes, TaskSpec
-from ..envs.task import FrozenScenes, batch_size
+from ...agents.base import Agent, Trace
+from ...attention import Sensor
+from ...envs.scenes import Scenes, TaskSpec
+from ...envs.task import FrozenScenes, batch_size
 from .folder import REPLAY, RunFolder, under
 
 

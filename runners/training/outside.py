@@ -10,18 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..agents.base import Agent, Trace
-from ..agents.tracing import TraceLog
-from ..envs.episode import Episode
-from ..envs.errors import UsageError
-from ..envs.gym import GlimpseEnv
-from ..envs.scenes import Scenes
-from ..envs.task import FrozenScenes
-from .config import RunConfig, TrainSettings, describe_machine, describe_task
-from .cost import latency_ms
-from .folder import CONFIG, METRICS, Record, RunFolder, slug
-from .metrics import Metrics, score
-from .replay import replay_of, sample, save_replay
+from ...agents.base import Agent, Trace
+from ...agents.tracing import TraceLog
+from ...envs.episode import Episode
+from ...envs.gym import GlimpseEnv
+from ...envs.scenes import Scenes
+from ...envs.task import FrozenScenes
+from ...envs.usage.errors import UsageError
+from ..machine import describe_machine
+from ..scoring.cost import latency_ms
+from ..scoring.metrics import Metrics, score
+from ..store.config import RunConfig, TrainSettings, describe_task
+from ..store.folder import CONFIG, METRICS, RunFolder, slug
+from ..store.records import Record
+from ..store.replay import replay_of, sample, save_replay
 
 
 class _Outsider(Agent):

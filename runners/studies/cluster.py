@@ -9,11 +9,11 @@ from typing import Any
 
 import cloudpickle
 
-from ..envs.errors import UsageError
-from ..envs.storage import build_once, data_folder
-from .folder import CHECKPOINT, LOCK, METRICS, RunFolder, write_whole
+from ...envs.storage import build_once, data_folder
+from ...envs.usage.errors import UsageError
+from ..store.folder import CHECKPOINT, LOCK, METRICS, RunFolder, write_whole
+from ..training.progress import Rows
 from .jobs import Job
-from .progress import Rows
 
 Files = dict[str, bytes]
 _RETRIES = 3

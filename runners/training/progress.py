@@ -5,8 +5,8 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ..envs.console import notice, stderr
-from .trainer import Status
+from ...envs.usage.console import notice, stderr
+from .loop import Status
 
 
 class Rows:

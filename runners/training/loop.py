@@ -13,18 +13,19 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from ..envs.errors import UsageError
-from ..envs.scenes import SplitName
-from ..envs.task import FrozenScenes, SceneStream, Task
+from ...envs.scenes import SplitName
+from ...envs.task import FrozenScenes, SceneStream, Task
+from ...envs.usage.errors import UsageError
+from ..machine import keep_freed_memory, threads
+from ..scoring.cost import costs
+from ..scoring.metrics import score
+from ..scoring.pictures import contact_sheet
+from ..store.config import RunConfig
+from ..store.folder import CHECKPOINT, EVENTS, METRICS, WEIGHTS, RunFolder
+from ..store.records import Point, Record
+from ..store.replay import replay_of, sample, save_replay
 from . import checkpoint
-from .config import RunConfig
-from .cost import costs, threads
-from .folder import CHECKPOINT, EVENTS, METRICS, WEIGHTS, Point, Record, RunFolder
-from .memory import keep_freed_memory
-from .metrics import score
-from .pictures import contact_sheet
-from .replay import replay_of, sample, save_replay
-from .stepper import Stepper
+from .step import Stepper
 
 _QUICK, _FULL = 512, 5000  # validation scenes for the curve, and for the final choice
 _TICK = 0.5  # seconds between looks at the loss

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..agents.base import Agent, Trace
-from ..attention.geometry import holds, iou
-from ..envs.scenes import Scenes, TaskSpec
+from ...agents.base import Agent, Trace
+from ...attention.geometry import holds, iou
+from ...envs.scenes import Scenes, TaskSpec
 
 Metrics = dict[str, float | int | None]
 

@@ -4,13 +4,14 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from ..agents.base import Agent
-from ..agents.registry import AGENTS
-from ..envs.errors import UsageError
-from ..envs.task import Task
-from .config import RunConfig, choose_device, describe_machine
-from .folder import CONFIG, RunFolder
-from .trainer import Watcher, complete
+from ...agents.base import Agent
+from ...agents.registry import AGENTS
+from ...envs.task import Task
+from ...envs.usage.errors import UsageError
+from ..machine import choose_device, describe_machine
+from ..store.config import RunConfig
+from ..store.folder import CONFIG, RunFolder
+from ..training.loop import Watcher, complete
 
 _LOCK_WAIT = 15  # seconds for the worker of a killed study to let go
 

@@ -4,8 +4,9 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from .folder import CHECKPOINT, Point, RunFolder, under
-from .stepper import Stepper
+from ..store.folder import CHECKPOINT, RunFolder, under
+from ..store.records import Point
+from .step import Stepper
 
 
 class Tally(BaseModel):

@@ -3,28 +3,17 @@
 import copy
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..agents.base import Agent
-from ..envs.scenes import Scenes
-from ..envs.task import FrozenScenes
+from ...agents.base import Agent
+from ...envs.scenes import Scenes
+from ...envs.task import FrozenScenes
+from ..machine import threads
 from .metrics import Metrics, Scoreboard
 
 TIMED_SCENES = 32
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def flops(agent: Agent, scene: Scenes) -> float:

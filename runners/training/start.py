@@ -10,16 +10,17 @@ from typing import Any
 
 import torch
 
-from ..agents.base import Agent
-from ..envs.console import notice
-from ..envs.errors import UsageError
-from ..envs.registry import make_task
-from ..envs.task import Task
-from .config import RunConfig, check_budget, choose_device, configure, split_overrides
-from .folder import CONFIG, RunFolder, slug
+from ...agents.base import Agent
+from ...envs.registry import make_task
+from ...envs.task import Task
+from ...envs.usage.console import notice
+from ...envs.usage.errors import UsageError
+from ..machine import choose_device
+from ..run import Run
+from ..store.config import RunConfig, check_budget, configure, split_overrides
+from ..store.folder import CONFIG, RunFolder, slug
+from .loop import complete
 from .progress import Rows
-from .run import Run
-from .trainer import complete
 
 PathLike = str | os.PathLike[str]
 

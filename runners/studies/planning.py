@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..agents.base import Agent
-from ..agents.registry import AGENTS
-from ..envs.errors import UsageError, unknown
-from ..envs.registry import make_task
-from ..envs.task import Task
-from .config import agent_name, check_budget, configure, split_overrides, with_settings
-from .folder import slug
+from ...agents.base import Agent
+from ...agents.registry import AGENTS
+from ...envs.registry import make_task
+from ...envs.task import Task
+from ...envs.usage.errors import UsageError, unknown
+from ..reporting.study import check_outputs
+from ..store.config import agent_name, check_budget, configure, split_overrides, with_settings
+from ..store.folder import slug
+from ..training.start import introduce
 from .jobs import Job
-from .reporting.study import check_outputs
-from .training import introduce
 
 Tasks = str | os.PathLike[str] | Task | Sequence[str | os.PathLike[str] | Task]
 Agents = str | Sequence[str | type[Agent]]

@@ -3,23 +3,22 @@
 import hashlib
 import json
 import math
-import platform
 from collections.abc import Mapping
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ..agents.base import Agent
-from ..agents.registry import AGENTS
-from ..envs.errors import UsageError, unknown
-from ..envs.registry import TASKS
-from ..envs.scenes import TaskSpec
-from ..envs.settings import Settings
-from ..envs.task import Task
-from .plugins import source_of
+from ...agents.base import Agent
+from ...agents.registry import AGENTS
+from ...envs.registry import TASKS
+from ...envs.scenes import TaskSpec
+from ...envs.task import Task
+from ...envs.usage.errors import UsageError
+from ...envs.usage.settings import Settings
+from ..machine import describe_machine
+from ..plugins import source_of
 
 FORMAT_VERSION = 1
 DEFAULT_MINUTES = 3.0
@@ -145,20 +144,6 @@ def with_settings(agent: str, overrides: Mapping[str, str]) -> str:
     return ":".join([agent, *(f"{key.removeprefix('agent.')}={value}" for key, value in overrides.items())])
 
 
-def choose_device(device: str) -> torch.device:
-    name = device.lower()
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
-        raise unknown("device", device, ("auto", "cpu", "cuda", "cuda:0"))
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise UsageError(
-            f"device {name} is not there (torch sees {torch.cuda.device_count()} GPUs): use --device cpu"
-        )
-    return torch.device(name)
-
-
 def check_budget(steps: int | None, minutes: float | None) -> None:
     if steps is not None and minutes is not None:
         raise UsageError("give --steps or --minutes, not both")
@@ -208,19 +193,3 @@ def configure(
 def describe_task(task: Task) -> dict[str, Any]:
     plugin = source_of(type(task)) if task.name in TASKS and not TASKS.built_in(task.name) else None
     return {"task_settings": task.settings.model_dump(mode="json"), "spec": task.spec, "task_plugin": plugin}
-
-
-def describe_machine(device: torch.device) -> dict[str, Any]:
-    processor = (
-        torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else torch.cpu.get_capabilities()["cpu_name"]
-    )
-    versions = {
-        name: metadata.version(name) for name in ("glimpsegym", "torch", "gymnasium", "numpy", "pillow")
-    }
-    return {
-        "device": device.type,
-        "versions": {"python": platform.python_version(), **versions},
-        "hardware": f"{processor}, {platform.system()} {platform.machine()}",
-    }

@@ -9,9 +9,9 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from ..envs.drawing import COLOURS, draw_boxes, draw_path, to_picture, zoom_for
-from ..envs.errors import UsageError
-from .replay import Replay
+from ...envs.drawing import COLOURS, draw_boxes, draw_path, to_picture, zoom_for
+from ...envs.usage.errors import UsageError
+from ..store.replay import Replay
 
 _GAP, _LINE = 8, 22
 _RIGHT, _WRONG, _PLAIN = "#006B4F", "#B34700", "#222222"

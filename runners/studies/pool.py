@@ -17,11 +17,11 @@ from concurrent.futures import ThreadPoolExecutor
 import cloudpickle
 import torch
 
-from ..envs.errors import UsageError
-from .config import choose_device
+from ...envs.usage.errors import UsageError
+from ..machine import choose_device
+from ..training.loop import Status
+from ..training.progress import Rows
 from .jobs import Job
-from .progress import Rows
-from .trainer import Status
 
 
 def slots(device: str, devices: Sequence[str] | None, jobs: int | None, threads: int) -> list[str]:

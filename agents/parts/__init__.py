@@ -1,0 +1,1 @@
+"""What agents are built from: readers, cores and policies."""

@@ -1,0 +1,1 @@
+"""What every layer shares with the user: errors, settings, the console, and names."""

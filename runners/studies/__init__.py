@@ -1,0 +1,1 @@
+"""Many runs on equal terms, here or on a cluster."""
