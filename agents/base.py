@@ -1,7 +1,7 @@
 """What every agent is to the runners: a loss on scenes, and a trace of what it did on images."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import torch
@@ -51,7 +51,11 @@ class Preset:
 
 class Agent(nn.Module):
     """Parameter shapes may depend on the settings, channels and classes, but not on the image's size:
-    a run is carried to wider images by building it again with the new spec."""
+    a run is carried to wider images by building it again with the new spec.
+
+    Every agent reads from left to right: its `spec`, and the images that `loss`, `update` and `forward`
+    get, are turned so. `see` and `trace` take and give them as the task has them.
+    """
 
     class Settings(settings.Settings):
         pass
@@ -78,12 +82,33 @@ class Agent(nn.Module):
         """The agent's full settings, and the preset's training settings."""
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
-        chosen = cls.preset(spec, preset == "paper")
+        chosen = cls.preset(spec.turned(), preset == "paper")
         return cls.Settings.parse("agent", {**chosen.agent, **values}), chosen.train
 
     @classmethod
     def build(cls, spec: TaskSpec, settings: Any) -> Self:
-        return cls(spec, settings).to(memory_format=torch.channels_last)  # type: ignore
+        """The agent for a task's `spec`, with random weights. It never touches the network."""
+        return cls(spec.turned(), settings).to(memory_format=torch.channels_last)  # type: ignore
+
+    @classmethod
+    def idle(cls, settings: Any) -> dict[str, str]:
+        """The settings that do nothing beside the others, each with the reason. No sweep may vary them."""
+        return {}
+
+    @classmethod
+    def continued(cls, settings: Any) -> Any:
+        """The settings for a run that starts from trained weights: nothing is held still at first."""
+        waits = [name for name in ("policy_after", "size_after") if name in cls.Settings.model_fields]
+        return settings.model_copy(update=dict.fromkeys(waits, 0.0))
+
+    def initialise(self) -> None:
+        """Loads the pretrained weights that the settings name, downloading them if need be. It is called
+        once before a new run's first step, and never when a run is opened."""
+
+    @property
+    def task_spec(self) -> TaskSpec:
+        """The spec as the task has it, unturned."""
+        return self.spec.turned()
 
     @property
     def supervision(self) -> str:
@@ -111,12 +136,26 @@ class Agent(nn.Module):
         """One deterministic pass over uint8 images. `boxes` come only if `given_boxes`."""
         raise NotImplementedError
 
+    def see(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
+        """`forward` on images in the task's own direction, with a trace in that direction too."""
+        spec = self.spec
+        trace = self(spec.turn(images), None if boxes is None else spec.turn_boxes(boxes))
+        if spec.direction == "ltr":
+            return trace
+        return replace(
+            trace,
+            boxes=None if trace.boxes is None else spec.turn_boxes(trace.boxes),
+            windows=None if trace.windows is None else spec.turn_boxes(trace.windows),
+            maps=None if trace.maps is None else spec.turn(trace.maps),
+            glimpses=list(map(spec.turn, trace.glimpses)),
+        )
+
     def trace(self, scenes: Scenes) -> Trace:
         """The pass that is scored: the agent is kept from the labels, and from boxes that it may not see."""
         device = self.progress.device
         boxes = scenes.boxes.to(device) if self.given_boxes and scenes.boxes is not None else None
         with torch.no_grad():
-            return self.eval()(scenes.images.to(device), boxes)
+            return self.eval().see(scenes.images.to(device), boxes)
 
     def calibrate(self, validation: Iterable[Scenes]) -> None:
         """Called once after training, to set what gradients do not, such as a threshold."""
@@ -152,3 +191,8 @@ def reading_loss(logits: Tensor, labels: Tensor, counted: Tensor) -> dict[str, T
     errors = F.cross_entropy(logits.float().flatten(0, -2), (labels * counted).flatten(), reduction="none")
     right = logits.argmax(-1) == labels
     return {"loss": masked_mean(errors.view_as(counted), counted), "accuracy": masked_mean(right, counted)}
+
+
+def all_done(done: Tensor) -> bool:
+    """Whether a loop may end early. An exported graph runs the whole schedule, and masks the rest."""
+    return not torch.compiler.is_exporting() and bool(done.all())

@@ -13,7 +13,7 @@ from ..attention import gaussian_read, to_boxes
 from ..attention.geometry import to_shares
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Widths
-from .base import ImageAgent, Preset, Trace, reading_loss
+from .base import ImageAgent, Preset, Trace, all_done, reading_loss
 from .hard import Patch
 from .heads import Pointer
 from .networks import Classifier, Reader
@@ -139,7 +139,7 @@ class Draw(ImageAgent):
             logits.append(self.classifier(features).float())
             windows.append(to_boxes(window, spec.width, spec.height))
             patches.append(patch.clamp(0, 1))
-            if len(logits) % glimpses == 0 and (ended := ended | (logits[-1].argmax(1) == spec.end)).all():
+            if len(logits) % glimpses == 0 and all_done(ended := ended | (logits[-1].argmax(1) == spec.end)):
                 break
         every, path = torch.stack(logits, 1), torch.stack(windows, 1)
         answers = slice(glimpses - 1, None, glimpses)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..attention import Sensor
 from ..envs.episode import Episode, Observation
 from ..envs.scenes import Scenes, TaskSpec
-from .base import Agent, Trace, masked_mean
+from .base import Agent, Trace, all_done, masked_mean
 from .heads import Move
 from .networks import HeldNorm, holding_statistics
 from .reinforce import Reward, objective
@@ -117,7 +117,7 @@ class GlimpseAgent(Agent):
             due = (turn + 1) % self.settings.glimpses == 0
             speaks = (self.sure(certainty) & (not self.spec.sequence)) | due
             log.answer(torch.where(speaks, guess, self.spec.end + 1), guess, certainty)
-            if episode.done.all():
+            if all_done(episode.done):
                 break
         return log.trace()
 

@@ -1,6 +1,6 @@
 """The agents by name. Listing them imports neither them nor torch."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..envs.usage.names import Registry
 
@@ -24,3 +24,6 @@ AGENTS: "Registry[Agent]" = Registry(
     },
 )
 register_agent = AGENTS.register
+
+RULES: "Registry[Any]" = Registry("rule", f"{__package__}.rules", {})
+register_rule = RULES.register

@@ -14,7 +14,7 @@ from ..attention import AdditiveAttention, SpatialTransformer, to_boxes, to_wind
 from ..attention.geometry import cell_offsets, to_shares
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Kernels, Layers, Widths
-from .base import ImageAgent, Preset, Trace, masked_mean, reading_loss
+from .base import ImageAgent, Preset, Trace, all_done, masked_mean, reading_loss
 from .networks import convolutions
 from .presets import strides_for, tight_crop, tone_for
 from .tones import Tone, toned
@@ -134,7 +134,7 @@ class Soft(ImageAgent):
         steps, ended = [], False
         for context, log_map in self.attend(features):
             steps.append(self.heads(early, context[:, None], log_map[:, None]))
-            if (ended := ended | (steps[-1].logits[:, 0].argmax(1) == self.spec.end)).all():
+            if all_done(ended := ended | (steps[-1].logits[:, 0].argmax(1) == self.spec.end)):
                 break
         logits, log_maps, windows = zip(*steps, strict=True)
         return Reading(

@@ -1,6 +1,6 @@
 """A batch of scenes, and the description of the task that they belong to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import torch
@@ -57,6 +57,36 @@ class TaskSpec:
     def classes(self) -> int:
         """What a classifier chooses among: the symbols, and END on a sequence task."""
         return len(self.alphabet) + self.sequence
+
+    def turned(self) -> "TaskSpec":
+        """The geometry of the images once `turn` has made them read from left to right, and back again."""
+        if self.direction == "rtl":
+            return replace(self, start=self.start and (self.width - self.start[0], self.start[1]))
+        if self.direction == "ttb":
+            pairs = {
+                name: (pair := getattr(self, name)) and pair[::-1] for name in ("symbol", "start", "drift")
+            }
+            return replace(self, width=self.height, height=self.width, **pairs)
+        return self
+
+    def turn(self, images: Tensor) -> Tensor:
+        """Mirrors or transposes `(..., height, width)` so that text runs to the right. Twice is no change."""
+        if self.direction == "ltr":
+            return images
+        return images.flip(-1) if self.direction == "rtl" else images.mT.contiguous()
+
+    def turn_boxes(self, boxes: Tensor) -> Tensor:
+        """The same for boxes `(..., 4)`. Padding stays zero."""
+        if self.direction == "ltr":
+            return boxes
+        left, top, width, height = boxes.unbind(-1)
+        if self.direction == "ttb":
+            return torch.stack([top, left, height, width], -1)
+        return torch.stack([(self.width - left - width) * (width > 0), top, width, height], -1)
+
+    def turn_scenes(self, scenes: "Scenes") -> "Scenes":
+        images, labels, boxes = scenes
+        return Scenes(self.turn(images), labels, None if boxes is None else self.turn_boxes(boxes))
 
     def spoken(self, symbols: Tensor) -> Tensor:
         """Which slots of `symbols` `(batch, slots)` come before the first END."""

@@ -94,7 +94,7 @@ class Scoreboard:
 
 def score(agent: Agent, batches: Iterable[Scenes]) -> Scoreboard:
     """One deterministic pass."""
-    board = Scoreboard(agent.spec)
+    board = Scoreboard(agent.task_spec)
     for scenes in batches:
         board.add(scenes, agent.trace(scenes))
     return board

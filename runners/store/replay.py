@@ -40,7 +40,8 @@ def replay_of(agent: Agent, scenes: Scenes) -> Replay:
         if isinstance(value := getattr(trace, f.name), torch.Tensor)
     }
     trace = Trace(**on_cpu, glimpses=[glimpse.cpu() for glimpse in trace.glimpses])
-    return Replay(agent.spec, scenes, trace, getattr(agent, "sensor", Sensor()).zoom)
+    zoom = getattr(agent, "sensor", Sensor()).zoom
+    return Replay(agent.task_spec, scenes, trace, zoom[::-1] if agent.spec.direction == "ttb" else zoom)
 
 
 def sample(scenes: FrozenScenes) -> Scenes:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,9 @@ class _Outsider(Agent):
             raise UsageError(
                 "score_policy needs a glimpsegym environment from `gymnasium.make`, wrapped or not"
             )
-        super().__init__(env.unwrapped.task.spec, None)
+        super().__init__(
+            replace(env.unwrapped.task.spec, direction="ltr"), None
+        )  # it gets the images unturned
         self.policy, self.env, self.bare, self.sensor = policy, env, env.unwrapped, env.unwrapped.sensor
 
     def play(self, image: Tensor) -> Tensor:
