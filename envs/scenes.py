@@ -63,10 +63,8 @@ class TaskSpec:
         if self.direction == "rtl":
             return replace(self, start=self.start and (self.width - self.start[0], self.start[1]))
         if self.direction == "ttb":
-            pairs = {
-                name: (pair := getattr(self, name)) and pair[::-1] for name in ("symbol", "start", "drift")
-            }
-            return replace(self, width=self.height, height=self.width, **pairs)
+            across = {"symbol": self.symbol[::-1], "start": self.start and self.start[::-1]}
+            return replace(self, width=self.height, height=self.width, drift=self.drift[::-1], **across)
         return self
 
     def turn(self, images: Tensor) -> Tensor:

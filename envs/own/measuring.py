@@ -1,11 +1,27 @@
 """The geometry of the user's images, from their training split."""
 
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ..scenes import Direction, Scenes, TaskSpec
+
+
+def direction_of(labels: Iterable[str], boxes: Sequence[np.ndarray] | None = None) -> Direction:
+    """The way that texts run: as their `boxes`, `(symbols, 4)` each, follow each other, else as most of
+    their letters' script does."""
+    steps = [np.diff(each[:, :2] + each[:, 2:] / 2, axis=0) for each in boxes or () if len(each) > 1]
+    if steps:
+        across, down = np.median(np.concatenate(steps), 0)
+        if down > abs(across):
+            return "ttb"
+        return "rtl" if across < 0 else "ltr"
+    kinds = Counter(map(unicodedata.bidirectional, "".join(labels)))
+    return "rtl" if kinds["R"] + kinds["AL"] > kinds["L"] + kinds["EN"] + kinds["AN"] else "ltr"
 
 
 def measure(
