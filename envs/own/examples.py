@@ -27,21 +27,25 @@ class Example(NamedTuple):
     """A path, or a function that returns the image."""
     label: str
     boxes: np.ndarray | None = None
+    """`(n, 4)`: left, top, width and height in the upright file. Text has one a character, a class any
+    number. None if the set has no boxes."""
     split: SplitName | None = None
     group: str | None = None
+    shares: bool = False
+    """Whether the boxes are shares of the image, and not pixels."""
 
 
-class OwnSettings(Settings):
-    size: Pixels | None = None
-    """The working resolution. By default the images' usual size, shrunk to at most 160×160 pixels' worth."""
-    channels: Annotated[int, Field(ge=1, le=3)] | None = None
-    """1 for grey, 3 for colour. By default grey if every image is."""
+class Listing(NamedTuple):
+    examples: list[Example]
+    text: bool
+    """Whether a label is a sequence of characters, and not one class."""
+    notes: list[str]
+    """Lines for the summary: where the labels came from, and what was passed over."""
+
+
+class LabelSettings(Settings):
     labels: Literal["auto", "classes", "text"] = "auto"
     """Whether a label is one class name, or a sequence of characters."""
-    val_share: Annotated[float, Field(ge=0, le=1)] = 0.1
-    test_share: Annotated[float, Field(ge=0, le=1)] = 0.1
-    augment: bool | None = None
-    """Shifts and brightness changes in training. By default on for fewer than 20,000 training images."""
     encoding: str = "utf-8"
     image_column: str = "image"
     label_column: str = "label"
@@ -56,6 +60,17 @@ class OwnSettings(Settings):
             return codecs.lookup(encoding).name
         except LookupError:
             raise ValueError("there is no such encoding") from None
+
+
+class OwnSettings(LabelSettings):
+    size: Pixels | None = None
+    """The working resolution. By default the images' usual size, shrunk to at most 160×160 pixels' worth."""
+    channels: Annotated[int, Field(ge=1, le=3)] | None = None
+    """1 for grey, 3 for colour. By default grey if every image is."""
+    val_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    test_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    augment: bool | None = None
+    """Shifts and brightness changes in training. By default on for fewer than 20,000 training images."""
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
@@ -97,7 +112,7 @@ def encode(examples: Sequence[Example], text: bool) -> tuple[tuple[str, ...], li
             raise UsageError(
                 f"the label of {example.source} has {len(parts):,} characters; the limit is {MAX_LENGTH}"
             )
-        if example.boxes is not None and len(example.boxes) != len(parts):
+        if text and example.boxes is not None and len(example.boxes) != len(parts):
             raise UsageError(
                 f"{example.source} has {len(example.boxes)} boxes for {len(parts)} symbols: give one each"
             )
@@ -106,3 +121,12 @@ def encode(examples: Sequence[Example], text: bool) -> tuple[tuple[str, ...], li
         raise UsageError(f"there are {len(alphabet):,} classes or characters; the limit is {MAX_SYMBOLS:,}")
     index = {symbol: number for number, symbol in enumerate(alphabet)}
     return tuple(alphabet), [[index[symbol] for symbol in parts] for parts in symbols]
+
+
+def check_boxes(examples: Sequence[Example], sizes: np.ndarray) -> None:
+    """Refuses boxes of another convention that pose as `x y w h`. `sizes` are the files' widths and heights."""
+    pixels = [e.boxes for e in examples if e.boxes is not None and len(e.boxes) and not e.shares]
+    if pixels and (np.concatenate(pixels)[:, 2:] <= 1).all():
+        raise UsageError(
+            "the boxes are all smaller than a pixel, so they are shares of the image: give pixels"
+        )

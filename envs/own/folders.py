@@ -5,11 +5,11 @@ from pathlib import Path
 
 from ..scenes import SplitName
 from ..usage.errors import UsageError
-from .examples import SPLITS, Example, OwnSettings, listed, looks_like_text, text_in_name
+from .examples import SPLITS, Example, LabelSettings, listed, looks_like_text, text_in_name
 from .images import EXTENSIONS, find_images
 
 
-def read_folder(folder: Path, settings: OwnSettings) -> tuple[list[Example], bool]:
+def read_folder(folder: Path, settings: LabelSettings) -> tuple[list[Example], bool]:
     """The examples, and whether their labels are text."""
     files = find_images(folder)
     if not files:

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..usage.console import notice
 from ..usage.errors import UsageError
-from .examples import SPLITS, Example, OwnSettings, listed
+from .examples import SPLITS, Example, LabelSettings, listed
 
 _MANGLED = re.compile(r"[+-]?\d([.,]\d+)?E[+-]\d{2,}")  # what a spreadsheet makes of a long number
 _TITLE_ROWS = 30  # how far down the header may stand
 
 
-def read_table(file: Path, settings: OwnSettings) -> list[Example]:
+def read_table(file: Path, settings: LabelSettings) -> list[Example]:
     try:
         text = file.read_bytes().decode(settings.encoding).removeprefix("\ufeff")
     except UnicodeError:
@@ -55,7 +55,7 @@ def _key(header: str) -> str:
 
 
 def _rows_below_header(
-    text: str, settings: OwnSettings, file: Path
+    text: str, settings: LabelSettings, file: Path
 ) -> tuple[list[tuple[int, list[str]]], list[str]]:
     """The separator is the one that splits some early row into the two headers that must be there."""
     wanted, widest = {_key(settings.image_column), _key(settings.label_column)}, []
@@ -81,7 +81,7 @@ def _refuse_open_quote(text: str, separator: str) -> None:
         raise csv.Error("a cell runs to the end of the file")
 
 
-def _columns(header: list[str], settings: OwnSettings, file: Path) -> dict[str, int]:
+def _columns(header: list[str], settings: LabelSettings, file: Path) -> dict[str, int]:
     columns = {}
     for role in ("image", "label", "boxes", "split", "group"):
         name = getattr(settings, f"{role}_column")

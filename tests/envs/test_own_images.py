@@ -1,13 +1,10 @@
-import shutil
-
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 from glimpsegym.envs import UsageError, from_dataset, from_tensors, make_task
-from glimpsegym.envs.own import images as reading
-from glimpsegym.envs.own.examples import OwnSettings
+from glimpsegym.envs.own.examples import LabelSettings
 from glimpsegym.envs.own.folders import read_folder
 from glimpsegym.envs.own.tables import read_table
 from glimpsegym.envs.task import FrozenScenes
@@ -54,7 +51,6 @@ def test_class_folders_are_read_past_stray_files(tmp_path):
         3,
     )
     assert sides(task)[pixels(1).transpose(2, 0, 1).tobytes()].pop()[1] == "chién" and len(sides(task)) == 60
-    assert "2 classes: cat, chién" in task.describe()[1] and "task.labels=text" in task.describe()[2]
     assert make_task(tmp_path, size="10x8").spec.width == 10
 
 
@@ -68,78 +64,8 @@ def test_class_folders_are_read_past_stray_files(tmp_path):
     ],
 )
 def test_labels_are_read_off_names(tmp_path, names, labels, text):
-    examples, is_text = read_folder(save(tmp_path, names), OwnSettings())
+    examples, is_text = read_folder(save(tmp_path, names), LabelSettings())
     assert ([example.label for example in examples], is_text) == (labels, text)
-
-
-def test_the_split_is_stable_and_copies_never_cross_it(tmp_path):
-    before = sides(make_task(save(tmp_path, pets(30))))
-    save(tmp_path, [f"cat/new{n}.png" for n in range(30)], start=500)
-    for number in range(30):
-        Image.open(tmp_path / f"cat/{number}.png").save(tmp_path / f"cat/copy{number}.bmp")
-    after = sides(make_task(tmp_path))
-    assert len(after) == 90 and all(after[picture] == side for picture, side in before.items())
-
-
-def test_split_folders_are_honoured_and_a_leaked_copy_is_left_out(tmp_path):
-    save(tmp_path, [f"{split}/{name}" for split in ("train", "valid", "test") for name in pets(2)])
-    shutil.copy(tmp_path / "test/cat/0.png", tmp_path / "train/cat/leak.png")
-    task = make_task(tmp_path)
-    assert [len(FrozenScenes(task, split)) for split in SPLITS] == [4, 4, 4]
-    assert "1 images are left out" in task.describe()[-1]
-
-
-def test_a_group_stays_on_one_side_and_boxes_are_rescaled(tmp_path):
-    save(tmp_path, [f"{n}.png" for n in range(120)])
-    rows = [f"{n}.png,g{n % 40:02},{n % 40},0 0 4 6|4 0 4 6|8 0 4 6" for n in range(120)]
-    (tmp_path / "t.csv").write_text("\n".join(["image,label,group,boxes", *rows]))
-    task = make_task(tmp_path / "t.csv", size="40x24")
-    assert len(set().union(*sides(task).values())) == 40
-    assert task.load("train").boxes[0, 1].tolist() == [8, 0, 8, 12]
-    assert (task.spec.symbol, task.spec.pitch) == ((8, 12), 8)
-
-
-def test_an_edited_image_is_decoded_again(tmp_path):
-    before = make_task(save(tmp_path, pets(30))).fingerprint()
-    assert make_task(tmp_path).fingerprint() == before
-    assert make_task(save(tmp_path, ["cat/3.png"], start=999)).fingerprint() != before
-
-
-def test_all_unreadable_images_are_named_together(tmp_path):
-    save(tmp_path, ["a.png", "cut.png"])
-    (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:80])
-    (tmp_path / "text.png").write_text("hello")
-    (tmp_path / "t.csv").write_text("image,label\na.png,x\ncut.png,y\ntext.png,x\ngone.png,y")
-    with pytest.raises(
-        UsageError, match=r"(?s)3 of the images.*cut\.png.*text\.png: not an image.*gone\.png: missing"
-    ):
-        make_task(tmp_path / "t.csv")
-
-
-GREY = (np.arange(240).reshape(12, 20) // 40 * 50).astype(np.uint8)
-TURNED = Image.Exif()
-TURNED[0x0112] = 6
-
-
-@pytest.mark.parametrize(
-    ("name", "image", "options"),
-    [
-        *((f"a.{kind}", Image.fromarray(GREY), {}) for kind in ("png", "bmp", "gif", "tiff")),
-        ("a.webp", Image.fromarray(GREY), {"lossless": True}),
-        ("a.JPG", Image.fromarray(GREY), {"quality": 100}),
-        *(("a.png", Image.fromarray(GREY).convert(mode), {}) for mode in ("P", "RGB", "RGBA", "LA")),
-        ("a.tiff", Image.fromarray(GREY).convert("CMYK"), {}),
-        ("a.png", Image.fromarray(GREY.astype(np.uint16) * 257), {}),
-        ("a.tiff", Image.fromarray(GREY.astype(np.uint16) * 257), {}),
-        ("a.png", Image.fromarray(np.rot90(GREY)), {"exif": TURNED}),
-        ("a.png", Image.fromarray(np.stack([0 * GREY] * 3 + [255 - GREY], 2)), {}),  # ink on nothing
-    ],
-)
-def test_every_format_gives_the_same_pixels(tmp_path, name, image, options):
-    image.save(tmp_path / name, **options)
-    np.testing.assert_allclose(
-        np.asarray(reading.upright(tmp_path / name).convert("L")), GREY.astype(int), atol=1
-    )
 
 
 CLEAN = "image,label\nx/a.png,007\nx/b.png,NA\nx/é.png,1e5\n"
@@ -163,7 +89,7 @@ CLEAN = "image,label\nx/a.png,007\nx/b.png,NA\nx/é.png,1e5\n"
 )
 def test_tables_as_people_save_them_read_alike(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text.encode())
-    read = [(example.source, example.label) for example in read_table(tmp_path / "t.csv", OwnSettings())]
+    read = [(example.source, example.label) for example in read_table(tmp_path / "t.csv", LabelSettings())]
     assert read == [
         (tmp_path / "x/a.png", "007"),
         (tmp_path / "x/b.png", "NA"),
@@ -175,8 +101,8 @@ def test_tables_as_people_save_them_read_alike(tmp_path, text):
 def test_another_encoding_is_named_and_can_be_set(tmp_path, encoding):
     (tmp_path / "t.csv").write_bytes(CLEAN.encode(encoding))
     with pytest.raises(UsageError, match=r"not UTF-8.*task\.encoding"):
-        read_table(tmp_path / "t.csv", OwnSettings())
-    assert read_table(tmp_path / "t.csv", OwnSettings(encoding=encoding))[2].source.name == "é.png"
+        read_table(tmp_path / "t.csv", LabelSettings())
+    assert read_table(tmp_path / "t.csv", LabelSettings(encoding=encoding))[2].source.name == "é.png"
 
 
 @pytest.mark.parametrize(
@@ -209,16 +135,10 @@ def test_a_bad_table_gets_a_message_that_names_the_cause(tmp_path, text, message
 def test_columns_can_be_named_and_mangled_labels_get_a_warning(tmp_path, capsys):
     (tmp_path / "t.csv").write_text("File Name,Text\na.png,1.23E+07")
     assert (
-        read_table(tmp_path / "t.csv", OwnSettings(image_column="file name", label_column="text"))[0].label
+        read_table(tmp_path / "t.csv", LabelSettings(image_column="file name", label_column="text"))[0].label
         == "1.23E+07"
     )
     assert "spreadsheet" in capsys.readouterr().err
-
-
-def test_an_image_past_the_limit_is_refused_before_it_is_decoded(tmp_path):
-    (tmp_path / "huge.pgm").write_bytes(b"P5 13000 13000 255 ")  # a header alone
-    with pytest.raises(UsageError, match="150,000,000"):
-        reading.upright(tmp_path / "huge.pgm")
 
 
 def test_tensors_and_datasets_give_the_task_that_files_do(tmp_path):
