@@ -124,7 +124,15 @@ def save_animation(replays: Mapping[str, Replay], rows: Sequence[int], file: Pat
         longest = max(step_count(replay, row) for replay in replays.values())
         frames += [side_by_side(replays, [row], steps) for steps in range(1, longest + 1)]
         durations += [500] * (longest - 1) + [1600]
-    frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    frames[0].save(
+        file,
+        "GIF",
+        comment=b"glimpsegym",
+        save_all=True,
+        append_images=frames[1:],
+        duration=durations,
+        loop=0,
+    )
 
 
 def check_picture_name(file: Path) -> None:

@@ -1,6 +1,39 @@
 """What a finished run says of itself: the contents of `metrics.json`."""
 
-from pydantic import BaseModel
+import base64
+import zlib
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, model_validator
+
+from .chance import clearly_above
+
+MOST_SCENES = 10**8
+_FITTED, _WIDE_GAP = 0.9, 0.15  # a training accuracy, and its distance from the held-out ones
+
+
+def pack_outcomes(shares: np.ndarray) -> str:
+    """Each scene's character accuracy, to a 255th, as short text."""
+    return base64.b64encode(zlib.compress(np.round(255 * shares).astype(np.uint8).tobytes())).decode()
+
+
+def against_commonest(scores: Mapping[str, float | int | None], floor: float | None = None) -> str | None:
+    """Says so if `scores` are not clearly above those of one answer for every scene. `floor` is that
+    answer's character accuracy, for scores that lack it."""
+    floor = scores.get("majority_characters") or floor
+    accuracy, scenes = scores["character_accuracy"] or 0.0, int(scores["scenes"] or 0)
+    if floor is None or clearly_above(accuracy, floor, scenes):
+        return None
+    if accuracy <= floor + 1e-9:
+        return (
+            f"{accuracy:.1%} is no better than always giving the commonest answer, which scores {floor:.1%}."
+        )
+    return (
+        f"{accuracy:.1%} may be no better than always giving the commonest answer, which scores "
+        f"{floor:.1%}: with {scenes:,} test scene{'s' * (scenes > 1)}, that gap could be chance."
+    )
 
 
 class Point(BaseModel):
@@ -10,6 +43,7 @@ class Point(BaseModel):
     seconds: float
     sequence_accuracy: float
     character_accuracy: float
+    scenes: int | None = None
 
 
 class Record(BaseModel):
@@ -18,23 +52,62 @@ class Record(BaseModel):
     test: dict[str, float | int | None]
     validation: dict[str, float | int | None]
     train_accuracy: float | None
+    train_balanced_accuracy: float | None = None
     test_fingerprint: str
     steps: int
     seconds: float
+    machines: list[str] = []
+    """Every kind of hardware that trained it."""
     supervision: str
     rule: str
     history: list[Point]
     by_glimpse: list[float]
     """Character accuracy if the agent had to answer after 1, 2, ... glimpses."""
     confusions: list[tuple[str, str, int]]
-    """True symbol, answer and count, commonest first."""
+    """True symbol, answer and count, commonest first. Format 1 kept the first ten, and no `classes`."""
+    classes: dict[str, tuple[int, int]] = {}
+    """For each symbol in the test scenes: how often it was read rightly, and how often it stands there."""
+    outcomes: str | None = None
+    """From `pack_outcomes`, for paired tests."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        shares = [self.test.get(name) for name in ("character_accuracy", "sequence_accuracy")]
+        if not 1 <= self.scenes <= MOST_SCENES or not all(s is not None and 0 <= s <= 1 for s in shares):
+            raise ValueError("its test scores are missing or out of range")
+        if (shares := self.by_scene()) is not None and len(shares) != self.scenes:
+            raise ValueError("its outcomes are not one for each test scene")
+        return self
+
+    @property
+    def scenes(self) -> int:
+        return int(self.test.get("scenes") or 0)
+
+    def by_scene(self) -> np.ndarray | None:
+        """Each test scene's character accuracy."""
+        if self.outcomes is None:
+            return None
+        try:
+            unpacked = zlib.decompressobj().decompress(base64.b64decode(self.outcomes), self.scenes + 1)
+        except zlib.error as error:
+            raise ValueError(error) from None
+        return np.frombuffer(unpacked, np.uint8) / 255
 
     @property
     def overfitting(self) -> str | None:
-        trained, validated = self.train_accuracy or 0, self.validation.get("character_accuracy") or 0
-        if trained - validated < 0.15:
+        """Only a gap beyond chance counts, and only an agent that knows nearly all its training images,
+        of every class, has memorised them."""
+        trained, validated = self.train_accuracy, self.validation.get("character_accuracy")
+        if trained is None or validated is None:
             return None
-        return (
-            f"Training accuracy ({trained:.0%}) is far above validation ({validated:.0%}): the agent has "
-            "memorised its images, and needs more of them."
-        )
+        unseen, scenes = max(validated, self.test["character_accuracy"] or 0), self.validation.get("scenes")
+        if trained - unseen < _WIDE_GAP or not clearly_above(1 - validated, 1 - trained, int(scenes or 1)):
+            return None
+        gap = f"Training accuracy ({trained:.0%}) is far above validation ({validated:.0%})"
+        if min(trained, self.train_balanced_accuracy or trained) < _FITTED:
+            return f"{gap}: more images would help."
+        return f"{gap}: the agent has memorised its images, and needs more of them."
+
+    def cautions(self) -> list[str]:
+        """What a user should know before trusting the scores."""
+        return [note for note in (against_commonest(self.test), self.overfitting) if note]
