@@ -22,7 +22,7 @@ from .scoring import pictures
 from .scoring.cost import costs
 from .scoring.metrics import Metrics, score
 from .store.config import split_overrides
-from .store.folder import CHECKPOINT, REPLAY, WEIGHTS, RunFolder, under
+from .store.folder import REPLAY, RunFolder
 from .store.replay import Replay, load_replay, replay_of, sample
 
 _SHOWN = 48  # images in one picture, at most
@@ -59,14 +59,7 @@ class Run:
         return self._folder.record().test
 
     def _open(self, spec: TaskSpec) -> Agent:
-        with torch.random.fork_rng(devices=[]):
-            agent = self._config.build_agent(spec)
-        done = self._folder.finished or not self._folder.has(CHECKPOINT)
-        name = WEIGHTS if done else CHECKPOINT
-        tensors, _ = self._folder.tensors(name)
-        with self._folder.reading(name):
-            agent.load_state_dict(tensors if done else under("agent", tensors))
-        return agent.to(self._device).eval()
+        return self._folder.agent_for(*self._folder.weights(), spec).to(self._device).eval()
 
     def predict(self, images: Any) -> list[Prediction]:
         """Reads one image or many: files, folders, PIL images, arrays or tensors."""
@@ -122,7 +115,8 @@ class Run:
         trained, values = config.spec, groups["task"]
         made = None
         if task is None or task == config.task:
-            task, values = config.task_source(), config.task_settings | values
+            config.require("task")
+            task, values = config.task, config.task_settings | values
             made = make_task(task, **values)
         if not isinstance(task, Task) and task not in TASKS:  # own images are prepared as training's were
             size = values.get("size") or (trained.width, trained.height)

@@ -7,14 +7,15 @@ import pytest
 LAYERS = ["attention", "envs", "agents", "runners"]
 RUNNERS = {  # a part imports only those of lower rank
     "machine": 0,
-    "plugins": 0,
-    "store": 1,
-    "scoring": 2,
-    "run": 3,
-    "training": 4,
-    "reporting": 4,
-    "studies": 5,
-    "cli": 6,
+    "identity": 0,
+    "plugins": 1,
+    "store": 2,
+    "scoring": 3,
+    "run": 5,
+    "training": 6,
+    "reporting": 6,
+    "studies": 7,
+    "cli": 9,
 }
 
 

@@ -1,6 +1,8 @@
 """Progress and notices, which go to stderr so that stdout holds results alone."""
 
+import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -15,6 +17,13 @@ stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
 def printable(text: str) -> str:
     """A user's text with its control characters spelt out, so that it cannot steer a terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def command_line(words: Iterable[str], windows: bool = os.name == "nt") -> str:
+    """A command to paste into this system's shell. cmd.exe knows only double quotes."""
+    if not windows:
+        return shlex.join(words)
+    return " ".join(word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"' for word in words)
 
 
 def notice(text: str) -> None:

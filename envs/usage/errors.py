@@ -8,6 +8,14 @@ class UsageError(ValueError):
     """Something the user can put right. The message names the cause and the cure."""
 
 
+def out_of_memory(error: BaseException) -> bool:
+    """Whether Python, NumPy or torch, on any device, could not get memory. torch says so in words alone."""
+    words = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc", "size calculation")
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and any(word in str(error) for word in words)
+    )
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a name that is not among `known`, with the nearest ones."""
     known = list(known)

@@ -4,38 +4,46 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from ...agents.base import Agent
-from ...agents.registry import AGENTS
+from ...agents.registry import AGENTS, RULES
 from ...envs.registry import TASKS
 from ...envs.scenes import TaskSpec
 from ...envs.task import Task
+from ...envs.usage.console import command_line
 from ...envs.usage.errors import UsageError
 from ...envs.usage.settings import Settings
+from ..identity import Reach, is_ours
 from ..machine import describe_machine
-from ..plugins import source_of
+from ..plugins import REGISTRIES, source_of
+from .limits import MAX_PARAMETERS, at_most, check_spec, suspects, within_memory
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_MINUTES = 3.0
 GROUPS = ("agent", "task", "train")
 
 
 class TrainSettings(Settings):
     batch_size: Annotated[int, Field(ge=1, le=65_536)] = 32
+    """Scenes in one step."""
     rate: PositiveFloat = 3e-3
     """The peak learning rate: it warms up over 3% of the budget, and falls to zero over the last half."""
     optimiser: Literal["adam", "sgd"] = "adam"
+    """AdamW, or SGD with momentum."""
     weight_decay: NonNegativeFloat = 0.0
+    """It spares biases and norms."""
     clip: NonNegativeFloat = 5.0
     """The largest gradient norm; 0 for no limit."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """Of matrix products and convolutions in training. The sensor and all scoring keep full precision."""
-    threads: PositiveInt = 1
+    threads: Annotated[int, Field(ge=1, le=1024)] = 1
+    """CPU threads for one run."""
     compile: bool = False
     """Use `torch.compile`, which needs a C++ compiler and a minute or more before the first step."""
     capture: bool = False
@@ -43,8 +51,29 @@ class TrainSettings(Settings):
     validations: PositiveInt = 10
     """Points on the learning curve."""
     checkpoint_seconds: Annotated[float, Field(ge=0, le=60)] = 30.0
+    """Between checkpoints."""
     test_scenes: PositiveInt | None = None
     """Score on this many test scenes, and validate on no more, instead of all."""
+
+
+class Plugin(BaseModel, frozen=True):
+    """An agent, task or rule of the user's."""
+
+    file: str | None
+    """The file that registers it, if one does. It is shown in messages, and never imported."""
+    code: str | None
+    """A hash of its code, if that was recorded."""
+
+
+class Parent(BaseModel, frozen=True):
+    """The run whose weights a run started from. Its figures include its own parents'."""
+
+    path: str
+    budget: str
+    steps: int
+    seconds: float
+    weights: str
+    """A hash of them."""
 
 
 class RunConfig(BaseModel, frozen=True):
@@ -62,58 +91,99 @@ class RunConfig(BaseModel, frozen=True):
     agent_settings: dict[str, Any]
     task_settings: dict[str, Any]
     train: TrainSettings
-    spec: TaskSpec
+    spec: Annotated[TaskSpec, AfterValidator(check_spec)]
     fingerprint: str
-    agent_plugin: str | None = None
-    """The name of the file that defines the agent. It is shown in messages, and never imported."""
-    task_plugin: str | None = None
+    """Of the training data."""
+    plugins: dict[Literal["agent", "rule", "task"], Plugin] = {}
+    parent: Parent | None = None
     device: str
     versions: dict[str, str]
     hardware: str
 
     @property
     def budget(self) -> str:
+        own = f"{self.minutes:g} min" if self.minutes else "not trained here"
         if self.steps:
-            return f"{self.steps:,} steps"
-        return f"{self.minutes:g} min" if self.minutes else "not trained here"
+            own = f"{self.steps:,} steps"
+        return f"{self.parent.budget} + {own}" if self.parent else own
 
     @property
     def task_title(self) -> str:
         return Path(self.task).name
 
     @property
+    def code(self) -> str:
+        """A hash of the user's code that made the run, or nothing if all of it is ours."""
+        hashes = {kind: plugin.code for kind, plugin in self.plugins.items() if plugin.code}
+        return _hash(hashes) if hashes else ""
+
+    @property
     def recipe(self) -> str:
         """A hash of all that decides the result, apart from the seed and the machine."""
-        deciding = {"agent", "steps", "minutes", "agent_settings", "train", "spec", "fingerprint"}
-        return hashlib.sha256(
-            json.dumps(self.model_dump(include=deciding), sort_keys=True).encode()
-        ).hexdigest()[:6]
+        deciding = {"agent", "steps", "minutes", "agent_settings", "task_settings", "train", "spec"}
+        start = self.parent and self.parent.weights
+        return _hash([self.model_dump(include=deciding), self.fingerprint, self.code, start])
 
     @property
     def plugin_flags(self) -> list[str]:
-        files = dict.fromkeys(filter(None, (self.agent_plugin, self.task_plugin)))
+        files = dict.fromkeys(plugin.file for plugin in self.plugins.values() if plugin.file)
         return [word for file in files for word in ("--plugin", file)]
 
-    def agent_class(self) -> type[Agent]:
-        if self.agent not in AGENTS and self.agent_plugin:
-            raise _missing("agent", self.agent, self.agent_plugin)
-        return AGENTS.find(self.agent)
+    def _name(self, kind: str) -> str:
+        return self.agent_settings["rule"] if kind == "rule" else getattr(self, kind)
 
-    def task_source(self) -> str | Path:
-        if self.task not in TASKS and self.task_plugin:
-            raise _missing("task", self.task, self.task_plugin)
-        return self.task
+    def require(self, *kinds: str) -> None:
+        """Refuses to go on without the user's code of these kinds."""
+        for kind, plugin in self.plugins.items():
+            if kind not in kinds or self._name(kind) in REGISTRIES[kind]:
+                continue
+            subject = f"this run's {kind} {self._name(kind)!r}"
+            if not plugin.file:
+                raise UsageError(f"{subject} was made in Python: make it again, and pass it as `task`")
+            raise UsageError(
+                f"{subject} is a plug-in: start the command with "
+                f"`{command_line(['glimpsegym', '--plugin', plugin.file])}`.\n"
+                "That runs the file as Python, so give only one that you trust."
+            )
+
+    def user_classes(self, task: Task | None = None) -> dict[tuple[str, str], type]:
+        """The classes that stand for the run's plug-ins now, by kind and name, where they are loaded."""
+        names = [(kind, self._name(kind)) for kind in self.plugins]
+        found = {
+            (kind, name): REGISTRIES[kind].find(name) for kind, name in names if name in REGISTRIES[kind]
+        }
+        return found | ({("task", self.task): type(task)} if task and "task" in self.plugins else {})
+
+    def changed_code(self, task: Task | None = None) -> dict[str, str]:
+        """The kinds of plug-in whose loaded code is not the run's, each with its present hash."""
+        now = {kind: Reach(cls).digest for (kind, _), cls in self.user_classes(task).items()}
+        return {k: now[k] for k, was in self.plugins.items() if k in now and was.code not in (None, now[k])}
+
+    def agent_class(self) -> type[Agent]:
+        self.require("agent", "rule")
+        return AGENTS.find(self.agent)
 
     def build_agent(self, spec: TaskSpec | None = None) -> Agent:
         """The untrained agent. It draws from torch's global generator."""
-        cls = self.agent_class()
-        return cls.build(spec or self.spec, cls.Settings.parse("agent", self.agent_settings))
+        cls, cure = self.agent_class(), self.cure("the agent's sizes", "agent.")
+        settings = cls.Settings.parse("agent", self.agent_settings)
+        too_many = UsageError(f"{self.agent} would pass the limit of {MAX_PARAMETERS:,} parameters.\n{cure}")
+        with within_memory(f"building {self.agent}", cure), at_most(MAX_PARAMETERS, too_many):
+            return cls.build(spec or self.spec, settings)
+
+    def cure(self, otherwise: str, group: str = "") -> str:
+        """What to do about a lack of memory."""
+        own = {key: value for key, value in self.overrides.items() if key.startswith(group)}
+        return f"Lower {suspects(own, otherwise)}."
+
+    def within_memory(self) -> AbstractContextManager[None]:
+        """Round training: turns a lack of memory into a message that names the settings."""
+        cure = self.cure(f"train.batch_size={self.train.batch_size}")
+        return within_memory(f"training {self.agent} on {self.train.batch_size:,} scenes a step", cure)
 
 
-def _missing(kind: str, name: str, plugin: str) -> UsageError:
-    return UsageError(
-        f"this run's {kind} {name!r} is a plug-in: start the command with `glimpsegym --plugin {plugin}`"
-    )
+def _hash(values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:6]
 
 
 def split_overrides(overrides: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
@@ -173,6 +243,10 @@ def configure(
             f"{name} needs the true boxes, and {task.name} has none: choose another agent or task"
         )
     settings, training = cls.configure(task.spec, preset, groups["agent"])
+    plugins = {} if AGENTS.built_in(name) else {"agent": _plugin(cls)}
+    rule = getattr(settings, "rule", None)
+    if isinstance(rule, str) and rule in RULES and not RULES.built_in(rule):
+        plugins["rule"] = _plugin(RULES.find(rule))
     return RunConfig(
         agent=name,
         task=task.name,
@@ -183,13 +257,23 @@ def configure(
         overrides={key: str(value) for key, value in (overrides or {}).items()},
         agent_settings=settings.model_dump(mode="json"),
         train=TrainSettings.parse("train", {**training, **groups["train"]}),
-        agent_plugin=None if AGENTS.built_in(name) else source_of(cls),
         fingerprint="",
-        **describe_task(task),
+        **describe_task(task, plugins),
         **describe_machine(device),
     )
 
 
-def describe_task(task: Task) -> dict[str, Any]:
-    plugin = source_of(type(task)) if task.name in TASKS and not TASKS.built_in(task.name) else None
-    return {"task_settings": task.settings.model_dump(mode="json"), "spec": task.spec, "task_plugin": plugin}
+def _plugin(cls: type, registered: bool = True) -> Plugin:
+    return Plugin(file=source_of(cls) if registered else None, code=Reach(cls).digest)
+
+
+def describe_task(task: Task, plugins: Mapping[str, Plugin] | None = None) -> dict[str, Any]:
+    """The task's part of a config. Its plug-in, if it is one, joins `plugins`."""
+    plugins = dict(plugins or {})
+    if not is_ours(type(task).__module__):
+        plugins["task"] = _plugin(type(task), registered=task.name in TASKS)
+    return {
+        "task_settings": task.settings.model_dump(mode="json"),
+        "spec": check_spec(task.spec),
+        "plugins": plugins,
+    }

@@ -1,5 +1,6 @@
 """The run folder: its files, each written whole or not at all, and what is wrong when one cannot be read."""
 
+import hashlib
 import json
 import os
 import re
@@ -9,17 +10,25 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ...envs.usage.errors import UsageError
+from ...agents.base import Agent
+from ...envs.scenes import TaskSpec
+from ...envs.usage.errors import UsageError, out_of_memory
 from .config import FORMAT_VERSION, RunConfig
+from .limits import MAX_CONFIG_BYTES, at_most
+from .migration import upgrade_checkpoint, upgrade_config
 from .records import Record
 
 CONFIG, METRICS, EVENTS, LOCK = "run.json", "metrics.json", "events", ".lock"
 WEIGHTS, CHECKPOINT, REPLAY = "weights.safetensors", "checkpoint.safetensors", "replay.safetensors"
+START, SIGNATURES = "start.safetensors", "signatures.safetensors"
+ANSWERS, MISTAKES = "test.csv", "mistakes.safetensors"
+_SPARE_PARAMETERS = 25_000_000
 _PARTIAL = ".partial"
 
 
@@ -62,8 +71,9 @@ class RunFolder:
             raise UsageError(
                 f"{self.path} holds an unfinished run: `glimpsegym resume` it, or choose another --out"
             )
-        ours = {LOCK, CONFIG + _PARTIAL}  # all that a run killed at its very start leaves
-        if self.path.is_file() or (self.path.exists() and {file.name for file in self.path.iterdir()} - ours):
+        names = {file.name.removesuffix(_PARTIAL) for file in self.path.glob("*")}
+        begun = {LOCK, CONFIG, START, SIGNATURES} if LOCK in names else set()  # what an early kill leaves
+        if self.path.is_file() or names - begun:
             raise UsageError(f"{self.path} is not a run and is not empty: choose another --out")
 
     @contextmanager
@@ -87,18 +97,24 @@ class RunFolder:
             yield file
         except UsageError:
             raise
-        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-            cause = " ".join(str(error).split())[:120]
+        except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
+            if out_of_memory(error):
+                raise
+            cause = _cause(error)
             raise UsageError(f"{file} is damaged ({cause}): restore it from a copy, or train again") from None
 
     def config(self) -> RunConfig:
         with self.reading(CONFIG) as file:
+            if file.stat().st_size > MAX_CONFIG_BYTES:
+                raise ValueError(f"past the limit of {MAX_CONFIG_BYTES >> 20} MB")
             values = json.loads(file.read_bytes())
             if values["format_version"] > FORMAT_VERSION:
                 raise UsageError(
                     f"{file} has format {values['format_version']}, and this glimpsegym reads up to "
                     f"{FORMAT_VERSION}: upgrade glimpsegym"
                 )
+            if values["format_version"] == 1:
+                values = upgrade_config(values)
             return RunConfig.model_validate(values)
 
     def record(self) -> Record:
@@ -111,14 +127,66 @@ class RunFolder:
     def write_tensors(self, name: str, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
         """Saved on the CPU and in plain order, whatever device and layout they had."""
         plain = {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
-        write_whole(self.path / name, safetensors.torch.save(plain, {"notes": json.dumps(notes)}))
+        about = {"notes": json.dumps(notes), "checksum": checksum(plain)}
+        write_whole(self.path / name, safetensors.torch.save(plain, about))
 
     def tensors(self, name: str) -> tuple[dict[str, Tensor], Any]:
+        """A file's tensors and notes, if they are as they were written."""
         with self.reading(name) as file, safe_open(file, "pt") as stored:
-            names = stored.keys()
-            return {key: stored.get_tensor(key).clone() for key in names}, json.loads(
-                stored.metadata()["notes"]
-            )
+            names, about = stored.keys(), stored.metadata()
+            tensors = {key: stored.get_tensor(key).clone() for key in names}
+            if "checksum" in about and about["checksum"] != checksum(tensors):
+                raise ValueError("its contents do not match their checksum")
+            if "checksum" not in about and name == CHECKPOINT:
+                tensors = upgrade_checkpoint(tensors, self.agent_for(under("agent", tensors), name))
+            return tensors, json.loads(about["notes"])
+
+    def weights(self) -> tuple[dict[str, Tensor], str]:
+        """The trained weights, or else the last checkpoint's, and the name of their file."""
+        if self.finished or self.has(WEIGHTS):
+            return self.tensors(WEIGHTS)[0], WEIGHTS
+        if not self.has(CHECKPOINT):
+            raise UsageError(f"{self.path} has no weights: `glimpsegym resume` it, if it was stopped early")
+        return under("agent", self.tensors(CHECKPOINT)[0]), CHECKPOINT
+
+    def agent_for(self, weights: Mapping[str, Tensor], name: str, spec: TaskSpec | None = None) -> Agent:
+        """The run's agent with the `weights` of the file `name`. Settings that ask for a far larger network
+        than those are refused before it is built."""
+        config = self.config()
+        unlike = UsageError(f"{self.path / name} does not fit the agent of {CONFIG}: one of them is damaged")
+        if config.plugins.keys() - {"task"}:
+            unlike = UsageError(f"{unlike}, or your code is not the run's")
+        # An agent may build a layer and then drop it, as a pretrained reader does with its classifier.
+        room = 2 * sum(value.numel() for value in weights.values()) + _SPARE_PARAMETERS
+        with torch.random.fork_rng(devices=[]), at_most(room, unlike):
+            agent = config.build_agent(spec)
+        try:
+            agent.load_state_dict(weights)
+        except RuntimeError:
+            raise unlike from None
+        return agent
+
+    def start_weights(self) -> dict[str, Tensor] | None:
+        """All the weights that a run with a parent starts from."""
+        return self.tensors(START)[0] if self.config().parent else None
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}".lstrip(
+            ": "
+        )
+    return " ".join(str(error).split())[:120]
+
+
+def checksum(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, value in sorted(tensors.items()):
+        digest.update(f"{name} {value.dtype} {tuple(value.shape)}".encode())
+        if value.numel():
+            digest.update(value.flatten().contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

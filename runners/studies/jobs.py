@@ -4,11 +4,10 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from ...agents.base import Agent
-from ...agents.registry import AGENTS
 from ...envs.task import Task
 from ...envs.usage.errors import UsageError
 from ..machine import choose_device, describe_machine
+from ..plugins import UserCode
 from ..store.config import RunConfig
 from ..store.folder import CONFIG, RunFolder
 from ..training.loop import Watcher, complete
@@ -17,21 +16,20 @@ _LOCK_WAIT = 15  # seconds for the worker of a killed study to let go
 
 
 class Job(NamedTuple):
-    """It is sent by cloudpickle, so classes from plug-ins, scripts and notebooks travel as code."""
+    """It is sent by `plugins.pack`, so classes from plug-ins, scripts and notebooks travel as code."""
 
     title: str
     path: Path
     config: RunConfig
-    agent: type[Agent]
+    code: UserCode
     task: Task
 
     def carry_out(self, device: str, watch: Watcher) -> str | None:
         """Starts or resumes the run. Returns why it failed, if it did."""
         try:
             folder, where = RunFolder(self.path), choose_device(device)
-            if not AGENTS.built_in(self.config.agent):
-                AGENTS.register(self.config.agent)(self.agent)
-            with folder.locked(_LOCK_WAIT):
+            self.code.install()
+            with folder.locked(_LOCK_WAIT), self.config.within_memory():
                 if not folder.has(CONFIG):
                     folder.check_unused()
                     folder.write(CONFIG, self.config.model_copy(update=describe_machine(where)))

@@ -13,6 +13,7 @@ from ...agents.registry import AGENTS
 from ...envs.registry import make_task
 from ...envs.task import Task
 from ...envs.usage.errors import UsageError, unknown
+from ..plugins import UserCode
 from ..reporting.study import check_outputs
 from ..store.config import agent_name, check_budget, configure, split_overrides, with_settings
 from ..store.folder import slug
@@ -112,5 +113,7 @@ def plan(
         path = folder / f"{slug(config.task_title)}-{variant.agent}-{config.recipe}-seed{seed}"
         title = with_settings(*variant)
         title += f" on {config.task_title}" * (len(tasks) > 1) + f", seed {seed}" * (seeds > 1)
-        jobs.setdefault(path, Job(title, path, config, AGENTS.find(variant.agent), made[key]))
+        jobs.setdefault(
+            path, Job(title, path, config, UserCode.of(config.user_classes(made[key])), made[key])
+        )
     return folder, list(jobs.values())

@@ -35,9 +35,8 @@ class _Outsider(Agent):
             raise UsageError(
                 "score_policy needs a glimpsegym environment from `gymnasium.make`, wrapped or not"
             )
-        super().__init__(
-            replace(env.unwrapped.task.spec, direction="ltr"), None
-        )  # it gets the images unturned
+        unturned = replace(env.unwrapped.task.spec, direction="ltr")
+        super().__init__(unturned, None)
         self.policy, self.env, self.bare, self.sensor = policy, env, env.unwrapped, env.unwrapped.sensor
 
     def play(self, image: Tensor) -> Tensor:

@@ -67,11 +67,9 @@ def resume(run: PathLike, *, task: PathLike | Task | None = None, device: str = 
         return Run(folder.path, device)
     with folder.locked():
         config.agent_class()
-        made = (
-            task
-            if isinstance(task, Task)
-            else make_task(task or config.task_source(), **config.task_settings)
-        )
+        if task is None:
+            config.require("task")
+        made = task if isinstance(task, Task) else make_task(task or config.task, **config.task_settings)
         if made.fingerprint() != config.fingerprint:
             raise UsageError(
                 f"the data of {made.name} has changed since this run began: restore it, or train anew"

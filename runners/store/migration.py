@@ -1,0 +1,49 @@
+"""Format 1, as commit 22cd992 wrote it, in today's terms. Nothing else knows of old formats.
+
+It is applied as a file is read, and nothing is rewritten. So a resumed run keeps its `run.json` of format 1
+beside a checkpoint of today, and each file says for itself which it is.
+"""
+
+from typing import Any
+
+from torch import Tensor
+
+from ...agents.base import Agent
+
+_AGENT_SETTINGS: dict[tuple[str, ...], dict[str, Any]] = {
+    # Settings that mark a class, and so its subclasses in plug-ins, which need not be loaded:
+    # the values that it had for the settings that it has gained since.
+    ("cell", "tolerance"): {"place": False},  # scout
+}
+
+
+def upgrade_config(old: dict[str, Any]) -> dict[str, Any]:
+    """The contents of `run.json`."""
+    settings = dict(old["agent_settings"])
+    for marks, gained in _AGENT_SETTINGS.items():
+        if all(mark in old["agent_settings"] for mark in marks):
+            settings = gained | settings
+    files = {kind: old.get(f"{kind}_plugin") for kind in ("agent", "task")}
+    return old | {
+        "format_version": 2,
+        "agent_settings": settings,
+        "plugins": {kind: {"file": file, "code": None} for kind, file in files.items() if file},
+    }
+
+
+def upgrade_checkpoint(old: dict[str, Tensor], agent: Agent) -> dict[str, Tensor]:
+    """Names the optimiser's moments, which were numbered group by group."""
+    shares = {weights: share for module, share in agent.rates().items() for weights in module.parameters()}
+    groups: dict[tuple[float, bool], list[str]] = {}
+    for name, weights in agent.named_parameters():
+        decays = weights.ndim > 1 and weights not in shares
+        groups.setdefault((shares.get(weights, 1.0), decays), []).append(name)
+    names = [name for group in groups.values() for name in group]
+
+    def renamed(key: str) -> str:
+        if not key.startswith("optimiser/"):
+            return key
+        _, number, moment = key.split("/")
+        return f"optimiser/{names[int(number)]}/{moment}"
+
+    return {renamed(key): value for key, value in old.items()}
