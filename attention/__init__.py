@@ -3,16 +3,20 @@
 from .additive import AdditiveAttention
 from .gaussian import gaussian_read
 from .geometry import iou, to_boxes, to_windows
+from .photos import Photos, digest, pixels
 from .sensor import Sensor, SummedArea
 from .transformer import SpatialTransformer
 
 __all__ = [
     "AdditiveAttention",
+    "Photos",
     "Sensor",
     "SpatialTransformer",
     "SummedArea",
+    "digest",
     "gaussian_read",
     "iou",
+    "pixels",
     "to_boxes",
     "to_windows",
 ]

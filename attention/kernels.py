@@ -11,11 +11,13 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from torch import Tensor
 
+from .compiling import kernel
+
 MAX_PIXELS = 2**31 // 255
 """What an int32 table can sum."""
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _running_sums(images: np.ndarray, rows: np.ndarray, table: np.ndarray) -> None:
     """Fills `table[rows]` `(batch, channels, height + 1, width + 1)` from uint8 `images`."""
     count, channels, height, width = images.shape
@@ -31,7 +33,7 @@ def _running_sums(images: np.ndarray, rows: np.ndarray, table: np.ndarray) -> No
                     here[x + 1] = above[x + 1] + total
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _edges(centre: float, size: float, pixels: int, whole: np.ndarray, part: np.ndarray) -> None:
     """Where a window's cell edges fall: each in which pixel, and how far into it."""
     start, step = (centre + 1 - size) * pixels / 2, size * pixels / (len(whole) - 1)
@@ -55,7 +57,7 @@ def _prefetch(_: Any, address: Any) -> Any:
     return numba.void(numba.int64), emit
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@kernel(error_model="numpy", fastmath={"contract"})
 def _cell_means(table: np.ndarray, centres: np.ndarray, sizes: np.ndarray, means: np.ndarray) -> None:
     """Fills `means` `(batch, scales, channels, rows, columns)`."""
     count, scales, channels, rows, columns = means.shape
@@ -64,8 +66,10 @@ def _cell_means(table: np.ndarray, centres: np.ndarray, sizes: np.ndarray, means
     xs, ys = np.empty((count, scales, columns + 1), np.uint64), np.empty((count, scales, rows + 1), np.uint64)
     across, down, corners = np.empty(xs.shape), np.empty(ys.shape), np.empty((rows + 1, columns + 1))
     for image, scale in np.ndindex(count, scales):
-        _edges(centres[image, 0], sizes[image, scale, 0], width, xs[image, scale], across[image, scale])
-        _edges(centres[image, 1], sizes[image, scale, 1], height, ys[image, scale], down[image, scale])
+        _edges(
+            centres[image, scale, 0], sizes[image, scale, 0], width, xs[image, scale], across[image, scale]
+        )
+        _edges(centres[image, scale, 1], sizes[image, scale, 1], height, ys[image, scale], down[image, scale])
     for image, scale, channel in np.ndindex(count, scales, channels):
         after = min(image + 1, count - 1)
         first, last = xs[after, scale, 0], xs[after, scale, columns] + one
@@ -111,10 +115,10 @@ def _means_shape(table: Tensor, sizes: Tensor, columns: int, rows: int) -> tuple
 
 
 def _means_of(table: Tensor, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
-    if centre.shape != (table.shape[0], 2) or sizes.shape[::2] != centre.shape:  # the loops check no bounds
+    if centre.shape != sizes.shape or sizes.shape[::2] != (table.shape[0], 2):  # the loops check no bounds
         raise ValueError("give one centre, and one set of sizes, for each image")
     means = np.empty(_means_shape(table, sizes, columns, rows), np.float32)
-    centres, extents = (np.ascontiguousarray(part.numpy(), np.float64) for part in (centre, sizes))
+    centres, extents = (np.ascontiguousarray(part.detach().double().numpy()) for part in (centre, sizes))
     _cell_means(table.numpy(), centres, extents, means)
     return torch.from_numpy(means)
 

@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from . import kernels
+from .areas import WHOLE, Window, cell_edges
+from .traced import Traced
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Sensor:
     """Concentric windows per glimpse, finest first."""
     zoom: tuple[float, float] = (2.0, 2.0)
     """How many times as wide and as tall each scale is as the one before."""
-    opening: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
+    opening: Window = WHOLE
     """The first window: centre `(x, y)` and size `(w, h)`. The default is the whole image."""
     glance: tuple[int, int] | None = None
     """If set, the opening glimpse is one scale of this many `(columns, rows)` instead of a patch."""
@@ -48,6 +50,9 @@ class SummedArea:
         if images.dtype != torch.uint8:
             raise ValueError(f"the sensor reads uint8 images, not {images.dtype}")
         self._native = images.is_cpu and self.height * self.width <= kernels.MAX_PIXELS
+        self._traced = Traced(images) if torch.compiler.is_exporting() else None
+        if self._traced:
+            return
         if self._native:
             self.table = kernels.table_of(images)
         else:
@@ -66,15 +71,18 @@ class SummedArea:
     def read(self, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
         """Mean brightness in 0..1 of each cell: `(batch, scales * channels, rows, columns)`.
 
-        `centre` is `(batch, 2)` and `sizes` is `(batch, scales, 2)`. Outside the image reads as
-        zero. The result is differentiable in both.
+        `sizes` is `(batch, scales, 2)`. `centre` is `(batch, 2)`, or has one for each size. Outside the
+        image reads as zero. The result is differentiable in both.
         """
+        if self._traced:
+            return self._traced.read(centre, sizes, columns, rows)
+        centre = centre[:, None].expand(-1, sizes.shape[1], -1) if centre.ndim == 2 else centre
         batch, scales, _ = sizes.shape
         if self._native and not (centre.requires_grad or sizes.requires_grad):
             return kernels.means_of(self.table, centre, sizes, columns, rows).flatten(1, 2)
-        centre, sizes = centre.double()[:, None], sizes.double()
-        x = torch.addcmul(centre[..., :1], sizes[..., :1], _edges(columns, sizes))
-        y = torch.addcmul(centre[..., 1:], sizes[..., 1:], _edges(rows, sizes))
+        centre, sizes = centre.double(), sizes.double()
+        x = cell_edges(centre[..., :1], sizes[..., :1], columns)
+        y = cell_edges(centre[..., 1:], sizes[..., 1:], rows)
         grid = torch.stack(torch.broadcast_tensors(x[:, :, None], y[..., None]), -1).flatten(1, 2)
         corners = F.grid_sample(self.table.double(), grid, padding_mode="border", align_corners=True)
         corners = corners.unflatten(2, (scales, rows + 1)).transpose(1, 2)  # (batch, scales, channels, …)
@@ -82,6 +90,14 @@ class SummedArea:
         cell = sizes[..., 0] * sizes[..., 1] * (255 * self.width * self.height / (columns * rows))
         return (sums / cell.float()[..., None, None, None]).clamp_(0, 1).reshape(batch, -1, rows, columns)
 
+    def overview(self, window: Window, columns: int, rows: int) -> Tensor:
+        """The same window of every image."""
+        if self._traced:
+            return self._traced.overview(window, columns, rows)
+        windows = repeated(window, len(self.table), self.table.device)
+        return self.read(windows[:, :2], windows[:, None, 2:], columns, rows)
 
-def _edges(cells: int, like: Tensor) -> Tensor:
-    return torch.linspace(-1, 1, cells + 1, dtype=like.dtype, device=like.device)
+
+def repeated(values: Window, count: int, device: torch.device) -> Tensor:
+    """`(count, 4)`, made on the device: a captured step may copy nothing from the host."""
+    return torch.stack([torch.full((count,), float(value), device=device) for value in values], 1)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..attention import Sensor, SummedArea
+from ..attention import Photos, Sensor, SummedArea, pixels
+from ..attention.sensor import repeated
 from .scenes import TaskSpec
 
 
@@ -31,7 +32,7 @@ class Episode:
 
     def __init__(
         self,
-        images: Tensor,
+        images: Tensor | Photos,
         spec: TaskSpec,
         sensor: Sensor,
         budget: int,
@@ -41,20 +42,24 @@ class Episode:
     ) -> None:
         self.spec, self.sensor, self.budget, self.glimpse_cost = spec, sensor, budget, glimpse_cost
         self.labels = labels
-        self._sums = SummedArea(images)
-        self.said = images.new_zeros(len(images), dtype=torch.long)
+        small = isinstance(images, Tensor) and not spec.native
+        self.source = SummedArea(images) if small else Photos.of(images)  # type: ignore
+        count, device = images.shape[0], images.device  # `len` would fix an exported graph's batch
+        self.said = torch.zeros(count, dtype=torch.long, device=device)
         self.used = torch.ones_like(self.said)
-        self.answers = self.said.new_full((len(images), spec.slots), spec.end)
+        self.answers = self.said.new_full((count, spec.slots), spec.end)
         self.terminated, self.truncated = self.said.bool(), self.said.bool()
-        self._zooms = sensor.sizes(images.new_ones(2, dtype=torch.float32))
-        self._opening = torch.stack([self._zooms.new_full((len(images),), v) for v in sensor.opening], 1)
-        centre, size = self._opening[:, :2] if centre is None else centre, self._opening[:, 2:]
-        if sensor.glance:
-            self.observation = Observation(
-                self._sums.read(centre, size[:, None], *sensor.glance), centre, size
-            )
+        self._zooms = sensor.sizes(torch.ones(2, device=device))
+        self._opening = repeated(sensor.opening, count, device)
+        usual, size = self._opening.split(2, 1)
+        if not sensor.glance:
+            self.observation = self._read(usual if centre is None else centre, size)
+        elif centre is None:
+            self.observation = Observation(self.source.overview(sensor.opening, *sensor.glance), usual, size)
         else:
-            self.observation = self._read(centre, size)
+            self.observation = Observation(
+                self.source.read(centre, size[:, None], *sensor.glance), centre, size
+            )
 
     @property
     def done(self) -> Tensor:
@@ -63,8 +68,22 @@ class Episode:
     def look(self, centre: Tensor, size: Tensor) -> Observation:
         """Takes the next glimpse. Centres are clamped to the image, and sizes to 1 pixel .. the image."""
         self.used = self.used + ~self.done
-        smallest = 1 / max(self.spec.width, self.spec.height)
-        self.observation = self._read(centre.float().clamp(-1, 1), size.float().clamp(smallest, 1))
+        self.observation = self._read(*self._clamped(centre, size))
+        return self.observation
+
+    def survey(self, centres: Tensor, sizes: Tensor) -> Observation:
+        """What `look` would see at each of several windows `(batch, looks, 2)`, in one read. Each part gains
+        that axis of looks. It counts no glimpse: `take` does, for those that the agent goes on to use."""
+        centres, sizes = self._clamped(centres, sizes)
+        patch, scales = self.sensor.patch, self.sensor.scales
+        each = centres[:, :, None].expand(-1, -1, scales, -1).flatten(1, 2)
+        glimpses = self.source.read(each, (sizes[:, :, None] * self._zooms).flatten(1, 2), patch, patch)
+        return Observation(glimpses.unflatten(1, (centres.shape[1], -1)), centres, sizes)
+
+    def take(self, survey: Observation, look: int) -> Observation:
+        """`look`, at a window that has been surveyed."""
+        self.used = self.used + ~self.done
+        self.observation = Observation(*(part[:, look] for part in survey))
         return self.observation
 
     def answer(self, answer: Tensor) -> Tensor:
@@ -75,16 +94,19 @@ class Episode:
         self.answers = torch.where(slot, answer[:, None], self.answers)
         self.said = self.said + speaks
         self.terminated = self.terminated | (speaks & (answer == spec.end) if spec.sequence else speaks)
-        self.truncated = ~self.terminated & (self.used >= self.budget)
+        self.truncated = self.truncated | (~self.terminated & (self.used >= self.budget))
         reward = -self.glimpse_cost * ~self.done
         if self.labels is not None:
             reward = reward + (slot & spec.scored(self.labels) & (self.answers == self.labels)).sum(1)
         return reward
 
-    def restart(self, rows: Tensor, images: Tensor, labels: Tensor) -> None:
+    def restart(self, rows: Tensor, images: Tensor | Photos, labels: Tensor) -> None:
         """Gives `rows` new scenes. Their next `step` only opens them."""
         assert self.labels is not None
-        self._sums.replace(rows, images)
+        if isinstance(self.source, Photos):
+            self.source = self.source.index_copy(0, rows, images)
+        else:
+            self.source.replace(rows, pixels(images))
         self.labels = self.labels.index_copy(0, rows, labels)
 
     def step(self, centre: Tensor, size: Tensor, answer: Tensor) -> Tensor:
@@ -103,6 +125,10 @@ class Episode:
         self.terminated, self.truncated = self.terminated & ~fresh, self.truncated & ~fresh
         return reward
 
+    def _clamped(self, centre: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+        smallest = 1 / max(self.spec.width, self.spec.height)
+        return centre.float().clamp(-1.0, 1.0), size.float().clamp(smallest, 1.0)
+
     def _read(self, centre: Tensor, size: Tensor) -> Observation:
         patch = self.sensor.patch
-        return Observation(self._sums.read(centre, size[:, None] * self._zooms, patch, patch), centre, size)
+        return Observation(self.source.read(centre, size[:, None] * self._zooms, patch, patch), centre, size)

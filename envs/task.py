@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ..attention import digest
 from .draws import Draws, mix
 from .scenes import Scenes, SplitName, TaskSpec
 from .usage import settings
@@ -47,17 +48,18 @@ class Task:
     def fingerprint(self) -> str:
         """Identifies the training data: all its labels, and 512 scenes spread over it."""
         items = self.load("train")
-        digest = hashlib.sha256(items.labels.numpy().tobytes())
+        content = hashlib.sha256(items.labels.numpy().tobytes())
         rows = torch.linspace(0, len(items.labels) - 1, 512).long()
         for some in rows.split(batch_size(self.spec)):
             scenes = self.compose(items, some, Draws(some + _FROZEN_KEYS["train"]), False)
-            digest.update(scenes.images.contiguous().numpy().data)
-        return f"v{self.version}-{digest.hexdigest()[:16]}"
+            content.update(digest(scenes.images))
+        return f"v{self.version}-{content.hexdigest()[:16]}"
 
 
 def batch_size(spec: TaskSpec) -> int:
     """How many scenes to evaluate at once."""
-    return max(1, min(128, _VALUES_PER_BATCH // (spec.width * spec.height * spec.channels)))
+    values = _VALUES_PER_BATCH * (4 if spec.native else 1)  # agents shrink photos, or read only parts
+    return max(1, min(128, values // (spec.width * spec.height * spec.channels)))
 
 
 class FrozenScenes:
@@ -99,7 +101,9 @@ class SceneStream:
         self.task, self.device, self._key = task, torch.device(device), seed << 36
         items = task.load("train")
         on_gpu = self.device.type == "cuda"
-        self.resident = not on_gpu or items.images.nbytes < torch.cuda.mem_get_info(self.device)[0] // 3
+        self.resident = not on_gpu or (
+            not task.spec.native and items.images.nbytes < torch.cuda.mem_get_info(self.device)[0] // 3
+        )
         self._items = items.to(self.device) if self.resident else items
         home = self._items.labels.device
         self._order = mix(torch.arange(len(items.labels)) + self._key).argsort(stable=True).to(home)

@@ -11,12 +11,12 @@ from functools import cache
 from itertools import accumulate
 from typing import Annotated, Self
 
-import numba
 import numpy as np
 from captcha.image import DEFAULT_FONTS
 from PIL import Image, ImageDraw, ImageFont
 from pydantic import Field, model_validator
 
+from ...attention.compiling import kernel
 from ..scenes import Scenes, SplitName, TaskSpec
 from ..storage import Item, cached_scenes
 from ..task import Task
@@ -114,7 +114,7 @@ def _draw(random: np.random.RandomState, shortest: int, longest: int) -> Item:
     return planes.transpose(1, 2, 0), symbols, np.array(boxes)
 
 
-@numba.njit(cache=True)
+@kernel()
 def _paint(planes: np.ndarray, mask: np.ndarray, left: int, top: int, colour: np.ndarray) -> None:
     """Blends a colour in through a mask. Pillow's calls would cost more than all the rest of a scene."""
     for y in range(min(mask.shape[0], planes.shape[1] - top)):
@@ -126,7 +126,7 @@ def _paint(planes: np.ndarray, mask: np.ndarray, left: int, top: int, colour: np
                     planes[band, top + y, left + x] = (mixed + 127) // 255
 
 
-@numba.njit(cache=True)
+@kernel()
 def _dot(planes: np.ndarray, places: np.ndarray, colours: np.ndarray) -> None:
     """2×2 dots at flat `places`, a row of them for each colour."""
     flat, width = planes.reshape(3, -1), planes.shape[2]

@@ -28,7 +28,7 @@ _SIGN = TaskSpec(_SIDE, _SIDE, 3, _CLASSES, (_SIDE, _SIDE))
 class ClutteredGtsrb(ClutteredTask):
     def __init__(self, settings: ClutteredTask.Settings) -> None:
         super().__init__(settings)
-        self.spec = TaskSpec(settings.size, settings.size, 3, _CLASSES, _SIGN.symbol, boxes=True)
+        self.spec = TaskSpec(settings.size, settings.size, 3, _CLASSES, _SIGN.symbol, boxes=True, blank=True)
 
     def load(self, split: SplitName) -> Scenes:
         def make() -> tuple:

@@ -47,7 +47,7 @@ def _read(folder: Path, test: bool) -> Scenes:
 
 
 def _spec(size: int, symbol: float = 28) -> TaskSpec:
-    return TaskSpec(size, size, 1, tuple(string.digits), (symbol, symbol), boxes=True)
+    return TaskSpec(size, size, 1, tuple(string.digits), (symbol, symbol), boxes=True, blank=True)
 
 
 class Mnist(Task):

@@ -1,9 +1,10 @@
 """Adds squares cut from uint8 sprites to a batch of canvases, clipping at white."""
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from ...attention.compiling import kernel
 
 
 def paste(canvas: Tensor, sprites: Tensor, which: Tensor, cuts: Tensor, places: Tensor, side: int) -> None:
@@ -18,7 +19,7 @@ def paste(canvas: Tensor, sprites: Tensor, which: Tensor, cuts: Tensor, places: 
         scatter_squares(canvas, sprites, which, cuts, places, side)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _add_squares(
     side: int,
     canvas: np.ndarray,
