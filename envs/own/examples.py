@@ -121,12 +121,3 @@ def encode(examples: Sequence[Example], text: bool) -> tuple[tuple[str, ...], li
         raise UsageError(f"there are {len(alphabet):,} classes or characters; the limit is {MAX_SYMBOLS:,}")
     index = {symbol: number for number, symbol in enumerate(alphabet)}
     return tuple(alphabet), [[index[symbol] for symbol in parts] for parts in symbols]
-
-
-def check_boxes(examples: Sequence[Example], sizes: np.ndarray) -> None:
-    """Refuses boxes of another convention that pose as `x y w h`. `sizes` are the files' widths and heights."""
-    pixels = [e.boxes for e in examples if e.boxes is not None and len(e.boxes) and not e.shares]
-    if pixels and (np.concatenate(pixels)[:, 2:] <= 1).all():
-        raise UsageError(
-            "the boxes are all smaller than a pixel, so they are shares of the image: give pixels"
-        )

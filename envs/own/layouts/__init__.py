@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from ..usage.errors import UsageError
-from .examples import Example, LabelSettings, Listing, listed, looks_like_text
-from .folders import read_folder
-from .tables import read_table
+import numpy as np
+
+from ...usage.errors import UsageError
+from ..examples import Example, LabelSettings, Listing, listed, looks_like_text
+from ..folders import read_folder
+from ..tables import read_table
 
 
 def read_path(path: Path, settings: LabelSettings) -> Listing:
@@ -29,3 +32,15 @@ def listing_of(examples: Sequence[Example], settings: LabelSettings) -> Listing:
         raise UsageError(f"some images have boxes, but not {listed(unboxed)}: give them for all, or for none")
     text = looks_like_text(examples) if settings.labels == "auto" else settings.labels == "text"
     return Listing(list(examples), text, [])
+
+
+def check_boxes(examples: Sequence[Example], sizes: np.ndarray, settings: LabelSettings) -> None:
+    """Refuses boxes of another convention that pose as `x y w h`. `sizes` are the files' own."""
+    pixels = [e.boxes for e in examples if e.boxes is not None and len(e.boxes) and not e.shares]
+    if pixels and (np.concatenate(pixels)[:, 2:] <= 1).all():
+        raise UsageError("the boxes are all smaller than a pixel, so they are shares of the image")
+
+
+def format_1(settings: dict[str, Any], spec: Any) -> dict[str, Any]:
+    """The settings under which the images of a format 1 run keep their labels and order."""
+    return {}
