@@ -2,7 +2,7 @@
 
 from .additive import AdditiveAttention
 from .gaussian import gaussian_read
-from .geometry import iou, to_boxes, to_windows
+from .geometry import cell_offsets, iou, to_boxes, to_shares, to_windows
 from .photos import Photos, digest, pixels
 from .sensor import Sensor, SummedArea
 from .transformer import SpatialTransformer
@@ -13,10 +13,12 @@ __all__ = [
     "Sensor",
     "SpatialTransformer",
     "SummedArea",
+    "cell_offsets",
     "digest",
     "gaussian_read",
     "iou",
     "pixels",
     "to_boxes",
+    "to_shares",
     "to_windows",
 ]

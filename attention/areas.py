@@ -63,7 +63,7 @@ def cell_sums(crops: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
 def fill_cells(
     crops: np.ndarray, xs: np.ndarray, ys: np.ndarray, gains: np.ndarray, top: float, cells: np.ndarray
 ) -> None:
-    """Fills `cells` with `cell_sums` of uint8 crops, times `gains` and at most `top`. Integers are rounded."""
+    """Fills `cells` with `cell_sums` of uint8 crops, times `gains`, up to `top`. Integers are rounded."""
     count, channels, rows, columns = cells.shape
     width, step = crops.shape[2], np.uint64(channels)
     lines, half = crops.reshape(count, crops.shape[1], -1), np.float32(0.5 if top > 1 else 0)

@@ -25,7 +25,7 @@ class Store(Protocol):
     def crops(self, rows: np.ndarray, levels: np.ndarray, corners: np.ndarray, crops: np.ndarray) -> None:
         """Fills uint8 `crops` `(count, height, width, channels)`, each from one photo at one level.
 
-        `corners` are `(count, 2)`: left and top in that level's pixels. Past its edges a photo repeats them.
+        `corners` are `(count, 2)`: left and top in that level's pixels. They may lie past the edges.
         """
         ...
 
@@ -102,7 +102,7 @@ class Photos:
 
     def changed(self, scale: Tensor, move: Tensor, brightness: Tensor) -> Self:
         """Scaled about the middle by `(batch, 2)`, where a negative scale mirrors; then moved by `(batch, 2)`
-        in [-1, 1]; and brightened by `(batch, 1)`. What comes into view repeats the photo's edge."""
+        in [-1, 1]; and brightened by `(batch, 1)`. What comes into view is the photo's reflection."""
         scale, move = (part.cpu().flip(1) if self.transposed else part.cpu() for part in (scale, move))
         views = self.views * torch.cat([scale, scale, brightness.cpu()], 1)
         views[:, 2:4] += move
@@ -121,7 +121,7 @@ class Photos:
         return self
 
     def read(self, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
-        """As `SummedArea.read`. Cells up to 2.8 pixels across are exact, and larger ones read a coarser level."""
+        """As `SummedArea.read`. Cells up to 2.8 pixels across are exact; larger ones read a coarser level."""
         centres = centre[:, None] if centre.ndim == 2 else centre
         if len(centres) != len(self) or len(sizes) != len(self):
             raise ValueError("give one centre, and one set of sizes, for each image")

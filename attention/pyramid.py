@@ -19,7 +19,7 @@ class Pyramid:
 
 
 def record_bytes(channels: int, height: int, width: int) -> int:
-    start, rows, columns = _levels(channels, height, width)[-1].tolist()
+    start, rows, columns, *_ = _levels(channels, height, width)[-1].tolist()
     return start + rows * columns * channels
 
 
@@ -28,7 +28,7 @@ def fill_record(record: np.ndarray, photo: np.ndarray) -> None:
     height, width, channels = photo.shape
     sums, *coarser = (
         record[start : start + rows * columns * channels].reshape(rows, columns, channels)
-        for start, rows, columns in _levels(channels, height, width).tolist()
+        for start, rows, columns, *_ in _levels(channels, height, width).tolist()
     )
     if photo.flags.c_contiguous:
         sums[:height, :width] = photo
@@ -42,11 +42,12 @@ def fill_record(record: np.ndarray, photo: np.ndarray) -> None:
 
 
 def _levels(channels: int, height: int, width: int) -> np.ndarray:
-    """Where each level starts in a record, its height and its width."""
+    """Where each level starts in a record, its height and width there, and how much of those the photo fills."""
     top = top_level(width, height)
-    sides = -(-np.array([height, width], np.int64) >> top) << np.arange(top, -1, -1)[:, None]
+    filled = -(-np.array([height, width], np.int64) >> np.arange(top + 1)[:, None])  # rounded up
+    sides = filled[-1] << np.arange(top, -1, -1)[:, None]
     sizes = sides.prod(1) * channels
-    return np.column_stack([sizes.cumsum() - sizes, sides])
+    return np.column_stack([sizes.cumsum() - sizes, sides, filled])
 
 
 @kernel()
@@ -76,16 +77,23 @@ def _copy_crops(
     count, tall, wide, channels = crops.shape
     lines = crops.reshape(count, tall, -1)
     for crop in range(count):
-        (start, height, width), (left, top) = levels[crop], corners[crop]
+        (start, _, stride, height, width), (left, top) = levels[crop], corners[crop]
         first, last = min(max(-left, 0), wide), min(max(width - left, 0), wide)  # the columns inside
+        outside = np.concatenate((np.arange(first), np.arange(last, wide)))
+        mirrored = np.array([_mirror(left + x, width) for x in outside])
         for y in range(tall):
-            source = records[rows[crop], start + min(max(top + y, 0), height - 1) * width * channels :]
+            source = records[rows[crop], start + _mirror(top + y, height) * stride * channels :]
             target = lines[crop, y]
             inside, into = source[max(left, 0) * channels :], target[first * channels : last * channels]
             for x in range(len(into)):
                 into[x] = inside[x]
             for channel in range(channels):
-                for x in range(first):
-                    target[x * channels + channel] = source[channel]
-                for x in range(last, wide):
-                    target[x * channels + channel] = source[(width - 1) * channels + channel]
+                for x in range(len(outside)):
+                    target[outside[x] * channels + channel] = source[mirrored[x] * channels + channel]
+
+
+@kernel(inline="always")
+def _mirror(place: int, pixels: int) -> int:
+    """Repeating the edge instead would turn a photo's thin frame into a band that draws the eye."""
+    place %= 2 * pixels
+    return min(place, 2 * pixels - 1 - place)

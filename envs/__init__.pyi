@@ -1,4 +1,5 @@
 from .draws import Draws as Draws
+from .episode import Episode as Episode
 from .episode import Observation as Observation
 from .flat import FlatGlimpseEnv as FlatGlimpseEnv
 from .gym import GlimpseEnv as GlimpseEnv
@@ -11,3 +12,8 @@ from .scenes import Scenes as Scenes
 from .scenes import TaskSpec as TaskSpec
 from .task import Task as Task
 from .usage.errors import UsageError as UsageError
+from .usage.settings import Extent as Extent
+from .usage.settings import Kernels as Kernels
+from .usage.settings import Layers as Layers
+from .usage.settings import Pixels as Pixels
+from .usage.settings import Widths as Widths

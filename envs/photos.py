@@ -8,7 +8,7 @@ import numpy as np
 from ..attention import Photos
 from ..attention.pyramid import Pyramid, fill_record, record_bytes
 from .scenes import TaskSpec
-from .usage.errors import UsageError
+from .usage.errors import UsageError, writing
 
 _FILE = "pyramids.bin"
 
@@ -21,7 +21,7 @@ def photo_bytes(spec: TaskSpec) -> int:
 def write_photos(folder: Path, spec: TaskSpec, photos: Iterable[np.ndarray]) -> None:
     """`photos` are uint8 `(height, width, channels)`, of the spec's size."""
     record = np.empty(photo_bytes(spec), np.uint8)
-    with (folder / _FILE).open("wb") as file:
+    with writing(folder), (folder / _FILE).open("wb") as file:
         for photo in photos:
             if photo.shape != (spec.height, spec.width, spec.channels):
                 raise ValueError(f"a photo of shape {photo.shape} does not have the task's size")

@@ -23,6 +23,8 @@ _BUILT_IN = {  # name: Gymnasium name, class, summary
     "cluttered-mnist": ("ClutteredMNIST", "mnist:ClutteredMnist", "a digit and 8 pieces on 100x100"),
     "scaled-mnist": ("ScaledMNIST", "mnist:ScaledMnist", "the same, the digit 14 to 84 pixels wide"),
     "cluttered-gtsrb": ("ClutteredGTSRB", "gtsrb:ClutteredGtsrb", "a 15x15 traffic sign in clutter"),
+    "megapixel-mnist": ("MegapixelMNIST", "megapixel:MegapixelMnist", "5 digits in noise on 1500x1500"),
+    "road-signs": ("RoadSigns", "gtsdb:RoadSigns", "the kind of sign in a large road photo, with boxes"),
     "svhn": ("SVHN", "svhn:Svhn", "house numbers of 1 to 5 digits, with boxes"),
     "captcha": ("Captcha", "captcha:Captcha", "4 to 6 of 62 characters, with boxes; no download"),
     "captcha-stock": ("CaptchaStock", "captcha_stock:StockCaptcha", "the captcha library's own; no boxes"),

@@ -32,7 +32,9 @@ _ARC = np.array([(8, 15, -8, 27, 0, 180), (13, 27, 1, 46, 21, 201)])  # of its b
 class Captcha(Task):
     class Settings(Task.Settings):
         min_length: Annotated[int, Field(ge=1)] = 4
+        """The fewest characters in a scene."""
         max_length: Annotated[int, Field(ge=2, le=32)] = 6
+        """The most. Past six, the image widens."""
         scenes: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
         """Scenes in each split, in place of 40,000 / 15,000 / 15,000."""
 
@@ -45,7 +47,18 @@ class Captcha(Task):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         width = _width(settings.max_length)
-        self.spec = TaskSpec(width, _HEIGHT, 3, ALPHABET, (33, 35), settings.max_length, 33, boxes=True)
+        self.spec = TaskSpec(
+            width,
+            _HEIGHT,
+            3,
+            ALPHABET,
+            (33, 35),
+            settings.max_length,
+            33,
+            boxes=True,
+            start=(27.5, 29),
+            drift=(4.6, 3.6),
+        )
 
     def load(self, split: SplitName) -> Scenes:
         count, low, high = (

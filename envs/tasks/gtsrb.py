@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ..downloads import download, unpack
 from ..scenes import Scenes, SplitName, TaskSpec
-from ..storage import build_once, cached_scenes, data_folder, download, unpack
+from ..storage import build_once, cached_scenes, data_folder
 from ..usage.errors import UsageError
 from .clutter import ClutteredTask
 

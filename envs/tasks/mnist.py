@@ -13,9 +13,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from ..downloads import download
 from ..draws import Draws
 from ..scenes import Scenes, SplitName, TaskSpec
-from ..storage import data_folder, download
+from ..storage import data_folder
 from ..task import Task
 from .clutter import ClutteredTask, Side
 
@@ -70,6 +71,7 @@ class ClutteredMnist(ClutteredTask):
 class ClutteredMnist60(ClutteredMnist):
     class Settings(ClutteredTask.Settings):
         size: Side = 60
+        """The image's side in pixels. Any clutter grows with the area."""
 
     pieces_per_pixel = 4 / 60**2
 
@@ -83,6 +85,7 @@ class ScaledMnist(ClutteredMnist):
 
     class Settings(ClutteredTask.Settings):
         size: Side = Field(100, ge=_LARGEST)
+        """The image's side in pixels. The clutter grows with the area."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
