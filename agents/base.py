@@ -125,12 +125,7 @@ class Agent(nn.Module):
 
     def update(self, scenes: Scenes, optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
         """One training step. Replace it for a rule that is not one gradient of one loss."""
-        figures = self.loss(scenes)
-        optimiser.zero_grad()
-        with torch.autocast(self.progress.device.type, enabled=False):
-            figures["loss"].backward()
-            optimiser.step()
-        return figures
+        return descend(self.loss(scenes), optimiser)
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         """One deterministic pass over uint8 images. `boxes` come only if `given_boxes`."""
@@ -178,8 +173,17 @@ class ImageAgent(Agent):
         missing = (0, self.spec.slots - logits.shape[1])
         symbols = F.pad(symbols, missing, value=self.spec.end)
         symbols = symbols.masked_fill(~self.spec.spoken(symbols), self.spec.end)
-        where.setdefault("values_read", symbols.new_full((len(images),), images[0].numel()))
+        where.setdefault("values_read", symbols.new_full((images.shape[0],), images[0].numel()))
         return Trace(symbols, F.pad(confidences, missing, value=1.0), **where)
+
+
+def descend(figures: dict[str, Tensor], optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """One step down the gradient of `figures["loss"]`."""
+    optimiser.zero_grad()
+    with torch.autocast("cuda" if figures["loss"].is_cuda else "cpu", enabled=False):
+        figures["loss"].backward()
+        optimiser.step()
+    return figures
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:

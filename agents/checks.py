@@ -63,7 +63,8 @@ def _require(condition: object, complaint: str) -> None:
 
 
 def _check_gradients(agent: Agent) -> None:
-    idle = dict(agent.named_parameters())
+    # Only some rules train the baseline.
+    idle = {n: w for n, w in agent.named_parameters() if w.requires_grad and not n.startswith("baseline.")}
     optimiser = torch.optim.Adam(agent.train().parameters(), 1e-3)
     for _ in range(3):
         figures = agent.update(random_scenes(agent.spec, _BATCH), optimiser)

@@ -12,9 +12,7 @@ from ..attention.geometry import cell_offsets
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Kernels, Layers, Pixels, Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
-from .networks import convolutions, flat, shrunk
-from .presets import strides_for, tone_for
-from .tones import Tone, toned
+from .parts import Tone, convolutions, flat, shrunk, strides_for, tone_for, toned
 
 
 class DenseHeads(nn.Module):
@@ -75,6 +73,8 @@ class Cnn(ImageAgent):
         dense: Widths = ()
         """Units of the fully connected layers. With none, the heads pool the map."""
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+    settings: Settings
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
@@ -139,7 +139,7 @@ class Cnn(ImageAgent):
             logits = torch.cat([logits, torch.where(past, 1e4, -1e4)[..., None]], -1)
         values = self.settings.size[0] * self.settings.size[1] * self.spec.channels
         trace = self.answer(
-            images, logits, values_read=torch.full((len(images),), values, device=images.device)
+            images, logits, values_read=torch.full((images.shape[0],), values, device=images.device)
         )
         if lengths is not None:
             trace.confidences[:, 0] *= lengths.float().softmax(1).amax(1)

@@ -7,23 +7,29 @@ from torch import Tensor
 
 from ..attention import to_windows
 from ..envs.draws import Draws
-from ..envs.episode import Episode
+from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
-from .heads import Move
-from .ram import Ram
+from .parts import Move
+from .ram import Ram, RamSettings
 
 
 class _Control(Ram):
-    def __init__(self, spec: TaskSpec, settings: Ram.Settings) -> None:
-        super().__init__(spec, settings.model_copy(update={"head": "prior"}))  # no head to train
+    def __init__(self, spec: TaskSpec, settings: RamSettings) -> None:
+        super().__init__(
+            spec, settings.model_copy(update={"head": "prior", "rule": "reinforce"})
+        )  # no policy
+
+    @classmethod
+    def idle(cls, settings: RamSettings) -> dict[str, str]:
+        unused = ("rule", "head", "keys", "salience", "spread", "entropy", "policy_weight", "policy_after")
+        return super().idle(settings) | dict.fromkeys(unused, "a control, which has no policy")
 
     @property
     def rule(self) -> str:
         return "no policy"
 
-    def choose(self, episode: Episode, state: Any, turn: int, hint: Tensor | None) -> Move:
+    def choose(self, seen: Observation, state: Any, turn: int, hint: Tensor | None) -> Move:
         assert hint is not None
-        seen = episode.observation
         return Move(self.centre(seen.centre, turn, hint), seen.size, torch.zeros_like(seen.size[:, 0]))
 
     def centre(self, last: Tensor, turn: int, hint: Tensor) -> Tensor:

@@ -4,19 +4,86 @@ window's centre, width and height."""
 from typing import NamedTuple
 
 import torch
-from pydantic import PositiveFloat
-from torch import Tensor
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..attention.geometry import to_shares
 from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
+from ..envs.usage.settings import Widths
 from .base import Preset
-from .dram import DeepSettings, GlimpseNetwork, paper_values
-from .glimpse import Share
-from .hard import HardAgent, Locator, glance_sensor
-from .heads import Cells, Gaussian, Move
-from .networks import Classifier, Context, Memory, TwoLayers
-from .presets import cell_for, small_objects, small_training, small_values
+from .glimpse import GlimpseAgent, Share
+from .parts import (
+    Cells,
+    Classifier,
+    Context,
+    Gaussian,
+    Locator,
+    Memory,
+    Move,
+    Resized,
+    RetinaSettings,
+    TwoLayers,
+    cell_for,
+    deep_paper_values,
+    glance_sensor,
+    reader_for,
+    slow_heads,
+    small_objects,
+    small_training,
+    small_values,
+)
+
+_CUE_CELLS = 4
+_CUE_UNITS = _CUE_CELLS**2 + 2
+_MOST_GROWTH = 1.2  # of the size head's mean, in log width and log height
+
+
+class CramSettings(RetinaSettings, GlimpseAgent.Settings):
+    hidden: PositiveInt = 128
+    """Units in the lower LSTM layer of the location network, and of the capacity network."""
+    upper: PositiveInt = 64
+    """Units in their upper layers, which steer."""
+    context: Widths = (8, 16)
+    """Channels of the convolutions that read the opening glance."""
+    classifier: NonNegativeInt = 0
+    """Units in the classifier's hidden layer; 0 for none."""
+    resize: bool = True
+    """Whether the policy chooses the size. If not, every window is `window`."""
+    size_spread: PositiveFloat = 0.15
+    """The standard deviation of log width and log height."""
+    shortcuts: bool = True
+    """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
+    size_cue: bool = False
+    """Ours: the size head also gets the last window's size, and its brightness on a 4×4 grid."""
+    size_after: Share = 0.0
+    """Ours: the share of training for which the size stays at `window`."""
+
+    def idle(self) -> dict[str, str]:
+        held = () if self.resize else ("size_spread", "size_cue", "size_after")
+        return super().idle() | dict.fromkeys(held, "agent.resize=false")
+
+
+class GlimpseNetwork(nn.Module):
+    """Equations 1 to 3: convolutional features of the patch, times features of its place and size."""
+
+    def __init__(self, channels: int, settings: CramSettings) -> None:
+        super().__init__()
+        self.what = reader_for(channels * settings.scales, settings)
+        self.where = nn.Linear(4, settings.features)
+        nn.init.ones_(self.where.bias)  # so that the product starts as the patch's features
+
+    def forward(self, seen: Observation) -> tuple[Tensor, Tensor]:
+        what = self.what(seen.glimpse)
+        return what * self.where(seen.window), what
+
+
+def size_cue(seen: Observation, usual: Tensor) -> Tensor:
+    """Ours: where the last window was bright, and its size against the `usual` one, both about -1 to 1.
+    The layers that are trained for reading have no reason to keep either."""
+    brightness = F.adaptive_avg_pool2d(seen.glimpse.mean(1, keepdim=True), _CUE_CELLS).flatten(1)
+    return torch.cat([4 * brightness.sqrt() - 1, 2 * (seen.size / usual).log()], 1).detach()
 
 
 class State(NamedTuple):
@@ -29,21 +96,14 @@ class State(NamedTuple):
     """The centre that the next move starts from."""
 
 
-class Cram(HardAgent):
-    class Settings(DeepSettings):
-        resize: bool = True
-        """Whether the policy chooses the size. If not, every window is `window`."""
-        size_spread: PositiveFloat = 0.15
-        """The standard deviation of log width and log height."""
-        size_cue: bool = False
-        """Ours: the size head also gets the last window's size, and its brightness on a 4×4 grid."""
-        size_after: Share = 0.0
-        """The share of training for which the size stays at `window`."""
+class Cram(GlimpseAgent):
+    Settings = CramSettings
+    settings: CramSettings
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         if paper:
-            values = paper_values(spec) | {"glimpses": 3 if spec.sequence else 4, "reward": "final"}
+            values = deep_paper_values(spec) | {"glimpses": 3 if spec.sequence else 4, "reward": "final"}
             return Preset(values, {"rate": 1e-4, "batch_size": 128})
         values = small_values(spec) | {"cell": cell_for(spec), "hidden": 64, "upper": 32}
         if spec.sequence or small_objects(spec):  # here a wrong size loses the symbol altogether
@@ -52,21 +112,27 @@ class Cram(HardAgent):
             values |= {"size_spread": 0.25, "size_after": 0.1, "size_cue": True}
         return Preset(values, small_training(spec))
 
-    def __init__(self, spec: TaskSpec, settings: Settings) -> None:
+    def __init__(self, spec: TaskSpec, settings: CramSettings) -> None:
         features, hidden, upper = settings.features, settings.hidden, settings.upper
         super().__init__(spec, settings, glance_sensor(spec, settings), 2 * hidden + features)
         # The opening glance looks unlike the close windows, so it has a glimpse network of its own.
         self.glance_network = Context(spec.channels, settings.context, features, settings.tone)
-        self.glimpse_network = GlimpseNetwork(spec.channels, settings, sized=True)  # equations 1 to 3
+        self.glimpse_network = GlimpseNetwork(spec.channels, settings)  # equations 1 to 3
         self.location_network = TwoLayers(features, hidden, upper, settings.shortcuts)  # equation 4
         self.capacity_network = TwoLayers(features, hidden, upper, settings.shortcuts)  # equation 5
         # The emission network, equation 6: a head for the centre, and one for the size.
-        self.centre_head = Locator(spec, settings, upper, settings.cell or spec.width / settings.patch)
-        self.size_head = Gaussian(upper + 18 * settings.size_cue, settings.size_spread, bound=1.2)
+        self.centre_head = Locator(spec, settings, upper, settings.glance_cell(spec))
+        self.size_head = Gaussian(
+            upper + (_CUE_UNITS if settings.size_cue else 0), settings.size_spread, _MOST_GROWTH
+        )
+        self.typical = nn.Buffer(to_shares(spec.symbol, spec.width, spec.height), persistent=False)
         # The classification network, equation 7.
         self.classifier = Classifier(
             2 * hidden, features, spec.classes, settings.classifier, settings.shortcuts
         )
+
+    def rates(self) -> dict[nn.Module, float]:
+        return super().rates() | slow_heads(self)
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:
@@ -83,13 +149,11 @@ class Cram(HardAgent):
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         (_, location), (_, capacity) = state.location, state.capacity
         assert location and capacity
-        move = self.centre_head(state.cells, location[0], state.last, advance)
-        if not self.settings.resize:
-            return move
-        inputs = [capacity[0]]
-        if self.settings.size_cue:
-            ink = F.adaptive_avg_pool2d(seen.glimpse.mean(1), 4).flatten(1)
-            inputs += [ink.sqrt() * 4 - 1, 2 * (seen.size / move.size).log()]
-        growth, log_prob = self.size_head(torch.cat(inputs, 1))  # in log width and log height
-        free = self.progress >= self.settings.size_after
-        return move._replace(size=move.size * (growth * free).exp(), log_prob=move.log_prob + log_prob * free)
+        policy = self.centre_head(state.cells, location[0], state.last, advance)
+        if self.settings.resize:
+            steering = capacity[0]
+            if self.settings.size_cue:
+                steering = torch.cat([steering, size_cue(seen, self.centre_head.size)], 1)
+            free = self.progress >= self.settings.size_after
+            policy = Resized(policy, self.size_head(steering), self.typical, free)
+        return policy.move(self.training)

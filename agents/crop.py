@@ -10,10 +10,7 @@ from ..attention import SummedArea, to_windows
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
-from .hard import Patch
-from .networks import Reader
-from .presets import tone_for
-from .tones import Tone
+from .parts import Patch, Reader, Tone, tone_for
 from .tracing import sensor_flops
 
 
@@ -28,6 +25,8 @@ class Crop(ImageAgent):
         tone: Tone = "plain"
 
     given_boxes = True
+
+    settings: Settings
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:

@@ -10,40 +10,51 @@ from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
 from ..envs.usage.settings import Widths
 from .base import Preset
-from .hard import GlanceSettings, HardAgent, Locator, glance_sensor, reader_for
-from .heads import Cells, Move
-from .networks import Classifier, Context, Memory, TwoLayers
-from .presets import cell_for, small_training, small_values
+from .glimpse import GlimpseAgent
+from .parts import (
+    Cells,
+    Classifier,
+    Context,
+    Locator,
+    Memory,
+    Move,
+    RetinaSettings,
+    TwoLayers,
+    cell_for,
+    deep_paper_values,
+    glance_sensor,
+    reader_for,
+    slow_heads,
+    small_training,
+    small_values,
+)
 
 
-class DeepSettings(GlanceSettings):
+class DramSettings(RetinaSettings, GlimpseAgent.Settings):
+    hidden: PositiveInt = 128
+    """Units in the lower LSTM layer, which reads."""
     upper: PositiveInt = 64
     """Units in the upper LSTM layer, which steers."""
     context: Widths = (8, 16)
     """Channels of the convolutions that read the opening glance."""
     classifier: NonNegativeInt = 0
     """Units in the classifier's hidden layer; 0 for none."""
-
-
-def paper_values(spec: TaskSpec) -> dict:
-    """The published sizes of DRAM, which CRAM's paper builds on and does not restate."""
-    sizes = {"reader": (64, 64, 128), "features": 1024, "hidden": 512, "upper": 512, "classifier": 1024}
-    rule = {"head": "gaussian", "shortcuts": False, "norm": "none"}
-    return sizes | rule | {"patch": 20, "window": small_values(spec)["window"], "context": (16, 16, 32)}
+    shortcuts: bool = True
+    """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
 
 
 class GlimpseNetwork(nn.Module):
-    """Convolutional features of the patch, multiplied by features of the window's place and size."""
+    """Convolutional features of the patch, multiplied by features of the window's place."""
 
-    def __init__(self, channels: int, settings: GlanceSettings, sized: bool) -> None:
+    def __init__(self, channels: int, settings: DramSettings) -> None:
         super().__init__()
         self.what = reader_for(channels * settings.scales, settings)
-        self.where = nn.Linear(4 if sized else 2, settings.features)
+        self.where = nn.Linear(2, settings.features)
         nn.init.ones_(self.where.bias)  # so that the product starts as the patch's features
 
     def forward(self, seen: Observation) -> tuple[Tensor, Tensor]:
         what = self.what(seen.glimpse)
-        return what * self.where(seen.window[:, : self.where.in_features]), what
+        return what * self.where(seen.centre), what
 
 
 class State(NamedTuple):
@@ -52,36 +63,37 @@ class State(NamedTuple):
     last: Tensor
 
 
-class Dram(HardAgent):
-    class Settings(DeepSettings):
-        pass
+class Dram(GlimpseAgent):
+    Settings = DramSettings
+    settings: DramSettings
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         if paper:
-            values = paper_values(spec) | {"glimpses": 3, "scales": 2, "reward": "symbol"}
+            values = deep_paper_values(spec) | {"glimpses": 3, "scales": 2, "reward": "symbol"}
             return Preset(values, {"optimiser": "sgd", "rate": 0.01, "batch_size": 128})
         return Preset(small_values(spec) | {"cell": cell_for(spec)}, small_training(spec))
 
-    def __init__(self, spec: TaskSpec, settings: Settings) -> None:
+    def __init__(self, spec: TaskSpec, settings: DramSettings) -> None:
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.hidden + settings.features)
         self.context_network = Context(spec.channels, settings.context, settings.upper, settings.tone)
-        self.glimpse_network = GlimpseNetwork(spec.channels, settings, sized=False)
+        self.glimpse_network = GlimpseNetwork(spec.channels, settings)
         self.recurrent_network = TwoLayers(
             settings.features, settings.hidden, settings.upper, settings.shortcuts
         )
-        self.emission_network = Locator(
-            spec, settings, settings.upper, settings.cell or spec.width / settings.patch
-        )
+        self.emission_network = Locator(spec, settings, settings.upper, settings.glance_cell(spec))
         self.classifier = Classifier(
             settings.hidden, settings.features, spec.classes, settings.classifier, settings.shortcuts
         )
+
+    def rates(self) -> dict[nn.Module, float]:
+        return super().rates() | slow_heads(self)
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:  # the coarse view starts the upper layer only, so the classifier cannot lean on it
             context = self.context_network(seen.glimpse)
             cells = self.emission_network.cells(*seen)
-            nothing = context.new_zeros((len(context), self.baseline.in_features))
+            nothing = context.new_zeros((context.shape[0], self.settings.hidden + self.settings.features))
             return nothing, State((None, (context.tanh(), context)), cells, self.emission_network.start(seen))
         glimpse, what = self.glimpse_network(seen)
         lower, upper = self.recurrent_network(glimpse, state.recurrent)
@@ -90,4 +102,4 @@ class Dram(HardAgent):
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         _, upper = state.recurrent
         assert upper
-        return self.emission_network(state.cells, upper[0], state.last, advance)
+        return self.emission_network(state.cells, upper[0], state.last, advance).move(self.training)

@@ -14,11 +14,7 @@ from ..attention.geometry import to_shares
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Widths
 from .base import ImageAgent, Preset, Trace, all_done, reading_loss
-from .hard import Patch
-from .heads import Pointer
-from .networks import Classifier, Reader
-from .presets import small_objects, tight_crop, tone_for, window_for
-from .tones import Tone
+from .parts import Classifier, Patch, Pointer, Reader, Tone, small_objects, tight_crop, tone_for, window_for
 
 
 class Draw(ImageAgent):
@@ -42,6 +38,8 @@ class Draw(ImageAgent):
         """How far to the right, in pixels, the next symbol's first read starts."""
         salience: NonNegativeFloat = 0.0
         """The weight of the pointer's prior for non-blank places."""
+
+    settings: Settings
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
@@ -96,8 +94,8 @@ class Draw(ImageAgent):
     def reads(self, images: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Each read's features, window and patch."""
         settings, pixels = self.settings, images / 255
-        hidden, state = pixels.new_zeros((len(images), settings.hidden)), None
-        centre = F.pad(pixels.new_full((len(images), 1), -float(bool(settings.pitch))), (0, 1))
+        hidden, state = pixels.new_zeros((images.shape[0], settings.hidden)), None
+        centre = F.pad(pixels.new_full((images.shape[0], 1), -float(bool(settings.pitch))), (0, 1))
         pitch = F.pad(pixels.new_full((1, 1), 2 * settings.pitch / self.spec.width), (0, 1))
         patch = size = None
         for turn in range(self.spec.slots * settings.glimpses):

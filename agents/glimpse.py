@@ -1,6 +1,8 @@
-"""The base class of hard-attention agents. It owns the rollout and the loss; a policy adds its
-networks, `step` and `move`, and never sees the image."""
+"""The base class of hard-attention agents. It owns the rollout; an agent adds its networks, `step` and
+`move`, and never sees the image. The rule that its settings name trains it."""
 
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import torch
@@ -10,13 +12,34 @@ from torch import Tensor, nn
 from ..attention import Sensor
 from ..envs.episode import Episode, Observation
 from ..envs.scenes import Scenes, TaskSpec
-from .base import Agent, Trace, all_done, masked_mean
-from .heads import Move
-from .networks import HeldNorm, holding_statistics
-from .reinforce import Reward, objective
+from ..envs.usage.errors import UsageError
+from .base import Agent, Trace, all_done
+from .parts.locator import LocatorSettings
+from .parts.norms import HeldNorm, holding_statistics
+from .parts.policies import Move
+from .registry import RULES
+from .rules.rewards import Reward
+from .rules.rule import Rule
 from .tracing import TraceLog, sensor_flops
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Steer = Callable[[Move, int], tuple[Tensor, Tensor]]
+"""From a move and its number to the centre and size that are really read."""
+_OF_SOME_RULES = frozenset({"reward", "discount", "entropy", "rollouts", "epochs", "clip"})
+
+
+@dataclass
+class Trajectory:
+    """One rollout of the whole schedule. It unpacks as `features, moves`."""
+
+    features: Tensor
+    """`(batch, budget, features)`: what `step` made of each observation."""
+    moves: list[Move]
+    """Those between the observations."""
+    observations: list[Observation]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.features, self.moves))
 
 
 class GlimpseAgent(Agent):
@@ -25,6 +48,8 @@ class GlimpseAgent(Agent):
     class Settings(Agent.Settings):
         glimpses: Annotated[int, Field(ge=1, le=64)] = 2
         """Glimpses per symbol, after the opening one."""
+        rule: str = "reinforce"
+        """How the policy learns: `reinforce`, `leave-one-out`, `ppo`, `backprop`, `boxes`, or your own."""
         reward: Reward = "dense"
         """`dense` (ours), `final` (RAM's and CRAM's papers) or `symbol` (DRAM's)."""
         discount: Share = 0.5
@@ -32,17 +57,57 @@ class GlimpseAgent(Agent):
         entropy: NonNegativeFloat = 0.02
         """The bonus that keeps a pointer exploring."""
         policy_weight: NonNegativeFloat = 1.0
-        """The REINFORCE term's weight in the loss."""
+        """The weight of the policy's term in the loss."""
         policy_after: Share = 0.0
         """The share of training for which the policy waits while the reader learns."""
+        rollouts: Annotated[int, Field(ge=2, le=64)] = 4
+        """Of each scene, under `leave-one-out`."""
+        epochs: Annotated[int, Field(ge=1, le=64)] = 2
+        """Steps on each rollout, under `ppo`."""
+        clip: Share = 0.2
+        """How far from 1 `ppo` lets a move's probability ratio pay."""
 
-    def __init__(self, spec: TaskSpec, settings: Any, sensor: Sensor, features: int) -> None:
+    settings: Settings
+
+    def __init__(self, spec: TaskSpec, settings: Settings, sensor: Sensor, features: int) -> None:
         """`features` is the length of the vector that `step` returns."""
         super().__init__(spec, settings)
         self.sensor, self.budget = sensor, 1 + spec.slots * settings.glimpses
         self.classifier: nn.Module = nn.Linear(features, spec.classes)
         self.baseline = nn.Linear(features, 1)
         nn.init.zeros_(self.baseline.weight)
+
+    @classmethod
+    def configure(
+        cls, spec: TaskSpec, preset: str, values: Mapping[str, Any]
+    ) -> tuple[Any, Mapping[str, Any]]:
+        settings, training = super().configure(spec, preset, values)
+        rule = RULES.find(settings.rule)
+        if rule.needs_boxes and not spec.boxes:
+            raise UsageError(f"agent.rule={settings.rule} needs the true boxes, and these images have none")
+        ignored = cls._own_step() == "update" or (cls._own_step() and rule.update is not Rule.update)
+        if ignored and "rule" in values:
+            raise UsageError(
+                f"{cls.__name__} replaces `{cls._own_step()}`, so agent.rule={settings.rule} would not run"
+            )
+        return settings, training
+
+    @classmethod
+    def _own_step(cls) -> str | None:
+        """Which of `update` and `loss` a subclass has replaced."""
+        return next((n for n in ("update", "loss") if getattr(cls, n) is not getattr(GlimpseAgent, n)), None)
+
+    @classmethod
+    def idle(cls, settings: Settings) -> dict[str, str]:
+        idle = settings.idle() if isinstance(settings, LocatorSettings) else {}
+        if own := cls._own_step():
+            return idle | {"rule": f"its own `{own}`"}
+        uses = RULES.find(settings.rule).uses
+        if settings.reward != "dense" or settings.glimpses == 1:
+            idle["discount"] = f"agent.reward={settings.reward} and agent.glimpses={settings.glimpses}"
+        return idle | dict.fromkeys(
+            () if uses is None else _OF_SOME_RULES - uses, f"agent.rule={settings.rule}"
+        )
 
     def step(self, seen: Observation, state: Any) -> tuple[Tensor, Any]:
         """Takes in a glimpse. Returns features for the classifier, and the state, which starts as None."""
@@ -55,9 +120,9 @@ class GlimpseAgent(Agent):
     def open(self, images: Tensor) -> Episode:
         return Episode(images, self.spec, self.sensor, self.budget)
 
-    def choose(self, episode: Episode, state: Any, turn: int, hint: Tensor | None) -> Move:
+    def choose(self, seen: Observation, state: Any, turn: int, hint: Tensor | None) -> Move:
         """The rollout's move number `turn`. Controls replace it, and they alone get a `hint`."""
-        return self.move(episode.observation, state, turn % self.settings.glimpses == 0)
+        return self.move(seen, state, turn % self.settings.glimpses == 0)
 
     def hint(self, images: Tensor, boxes: Tensor | None) -> Tensor | None:
         return None
@@ -67,43 +132,58 @@ class GlimpseAgent(Agent):
         return torch.zeros_like(certainty, dtype=torch.bool)
 
     @property
+    def learner(self) -> Rule:
+        return RULES.find(self.settings.rule)(self)
+
+    @property
     def rule(self) -> str:
-        return "REINFORCE, ours" if self.settings.reward == "dense" else "REINFORCE, paper's"
+        if own := self._own_step():
+            return f"its own {own}"
+        if getattr(self.settings, "head", None) == "prior":
+            return "prior alone"
+        return self.settings.rule
+
+    @property
+    def supervision(self) -> str:
+        taught = not self.given_boxes and self.learner.needs_boxes
+        return "labels and boxes" if taught else super().supervision
 
     def rates(self) -> dict[nn.Module, float]:
         return {self.baseline: 0.1}
 
-    def rollout(self, scenes: Scenes) -> tuple[Tensor, list[Move]]:
-        """The whole schedule: features `(batch, budget, features)`, and the moves between them."""
+    def rollout(self, scenes: Scenes, steer: Steer | None = None) -> Trajectory:
+        """The whole schedule. With `steer`, a rule has the last word on each window."""
         episode = self.open(scenes.images)
         hint = self.hint(scenes.images, scenes.boxes if self.given_boxes else None)
-        first, state = self.step(episode.observation, None)
-        features, moves = [first], []
-        for turn in range(self.budget - 1):
-            moves.append(self.choose(episode, state, turn, hint))
-            latest, state = self.step(episode.look(moves[-1].centre, moves[-1].size), state)
-            features.append(latest)
-        return torch.stack(features, 1), moves
+        return self._unroll(
+            episode.observation,
+            hint,
+            lambda move, turn: episode.look(*(steer(move, turn) if steer else (move.centre, move.size))),
+        )
+
+    def replay(self, trajectory: Trajectory) -> Trajectory:
+        """The networks as they are now, on the observations of an earlier rollout."""
+        opening, *later = trajectory.observations
+        return self._unroll(opening, None, lambda _, turn: later[turn])
+
+    def _unroll(
+        self, seen: Observation, hint: Tensor | None, look: Callable[[Move, int], Observation]
+    ) -> Trajectory:
+        with holding_statistics([part for part in self.modules() if isinstance(part, HeldNorm)]):
+            first, state = self.step(seen, None)
+            features, moves, observations = [first], [], [seen]
+            for turn in range(self.budget - 1):
+                moves.append(self.choose(observations[-1], state, turn, hint))
+                observations.append(look(moves[-1], turn))
+                latest, state = self.step(observations[-1], state)
+                features.append(latest)
+        return Trajectory(torch.stack(features, 1), moves, observations)
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
-        settings, scored = self.settings, self.spec.scored(scenes.labels)
-        with holding_statistics([m for m in self.modules() if isinstance(m, HeldNorm)]):
-            features, moves = self.rollout(scenes)
-        by_slot = (self.spec.slots, settings.glimpses)
-        # Neither head feeds the recurrence, so each runs once over all glimpses. Slicing their outputs
-        # rather than their input spares copying it, forward and backward.
-        logits = self.classifier(features)[:, 1:].float().unflatten(1, by_slot)
-        baselines = self.baseline(features.detach())[:, :-1, 0].float().unflatten(1, by_slot)
-        log_probs = torch.stack([move.log_prob for move in moves], 1).unflatten(1, by_slot)
-        figures = objective(
-            logits, log_probs, baselines, scenes.labels, scored, settings.reward, settings.discount
-        )
-        policy = figures["policy"]
-        if entropies := [move.entropy for move in moves if move.entropy is not None]:
-            figures["entropy"] = masked_mean(torch.stack(entropies, 1).unflatten(1, by_slot).mean(2), scored)
-            policy = policy - settings.entropy * figures["entropy"]
-        weight = settings.policy_weight * (self.progress >= settings.policy_after)
-        return {"loss": figures["reading"] + figures["baseline"] + weight * policy, **figures}
+        return self.learner.loss(scenes)
+
+    def update(self, scenes: Scenes, optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+        return self.learner.update(scenes, optimiser)
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         episode, hint = self.open(images), self.hint(images, boxes)
@@ -111,7 +191,7 @@ class GlimpseAgent(Agent):
         _, state = self.step(episode.observation, None)
         log.answer(torch.full_like(episode.said, self.spec.end + 1))
         for turn in range(self.budget - 1):
-            move = self.choose(episode, state, turn, hint)
+            move = self.choose(episode.observation, state, turn, hint)
             features, state = self.step(episode.look(move.centre, move.size), state)
             certainty, guess = self.classifier(features).float().softmax(-1).max(-1)
             due = (turn + 1) % self.settings.glimpses == 0

@@ -1,30 +1,50 @@
 """RAM, the recurrent model of visual attention (Mnih et al. 2014): a fixed retina, moved by REINFORCE."""
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from ..attention import Sensor
 from ..envs.episode import Episode, Observation
 from ..envs.scenes import TaskSpec
 from .base import Preset
-from .hard import HardAgent, HardSettings, Locator, reader_for, sensor_for
-from .heads import Move
-from .networks import Classifier, Reader
-from .presets import small_training, small_values, tiny_objects
+from .glimpse import GlimpseAgent
+from .parts import (
+    Classifier,
+    Locator,
+    Move,
+    Reader,
+    RetinaSettings,
+    reader_for,
+    slow_heads,
+    small_training,
+    small_values,
+    tiny_objects,
+)
+
+_SIDE_UNITS = 32  # for the centre and for the wider scales, beside a convolutional reader
+
+
+class RamSettings(RetinaSettings, GlimpseAgent.Settings):
+    hidden: PositiveInt = 128
+    """Units in the glimpse network's last layer, and in the core."""
+    shortcuts: bool = True
+    """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
 
 
 class GlimpseNetwork(nn.Module):
-    """What was seen and where, each through its own layer, then joined."""
+    """The paper's f_g: what was seen and where, each through its own layer, then joined."""
 
-    def __init__(self, channels: int, settings: HardSettings) -> None:
+    def __init__(self, channels: int, settings: RamSettings) -> None:
         super().__init__()
-        # Convolutions read the finest scale only; without them, one layer reads all scales as in the paper.
+        # Ours: convolutions read the finest scale. Without them, one layer reads all scales as in the paper.
         self.fovea = channels if settings.reader else channels * settings.scales
         periphery = channels * settings.scales - self.fovea
         self.what = reader_for(self.fovea, settings)
-        self.around = Reader(periphery, settings.patch, (), 32, settings.tone) if periphery else None
-        self.where = nn.Linear(2, 32 if settings.reader else settings.features)
+        self.around = Reader(periphery, settings.patch, (), _SIDE_UNITS, settings.tone) if periphery else None
+        self.where = nn.Linear(2, _SIDE_UNITS if settings.reader else settings.features)
         self.join = nn.Linear(
-            settings.features + self.where.out_features + 32 * bool(periphery), settings.hidden
+            settings.features + self.where.out_features + (_SIDE_UNITS if periphery else 0), settings.hidden
         )
 
     def forward(self, seen: Observation, opening: bool) -> tuple[Tensor, Tensor]:
@@ -32,7 +52,7 @@ class GlimpseNetwork(nn.Module):
         blind = opening and self.around is not None
         fovea = seen.glimpse[:, : self.fovea]
         parts = [
-            fovea.new_zeros((len(fovea), self.what.linear.out_features)) if blind else self.what(fovea),
+            fovea.new_zeros((fovea.shape[0], self.what.linear.out_features)) if blind else self.what(fovea),
             self.where(seen.centre).relu_(),
         ]
         if self.around:
@@ -40,9 +60,9 @@ class GlimpseNetwork(nn.Module):
         return self.join(torch.cat(parts, 1)).relu_(), parts[0]
 
 
-class Ram(HardAgent):
-    class Settings(HardSettings):
-        pass
+class Ram(GlimpseAgent):
+    Settings = RamSettings
+    settings: RamSettings
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
@@ -71,9 +91,14 @@ class Ram(HardAgent):
             values |= {"reader": (24, 48, 96), "pools": (2, 2)}
         return Preset(values, small_training(spec) | {"weight_decay": 0.05})
 
-    def __init__(self, spec: TaskSpec, settings: Settings) -> None:
+    def __init__(self, spec: TaskSpec, settings: RamSettings) -> None:
         width, height = min(1, settings.window[0] / spec.width), min(1, settings.window[1] / spec.height)
-        sensor = sensor_for(settings, opening=(-1.0 if spec.sequence else 0.0, 0.0, width, height))
+        sensor = Sensor(
+            settings.patch,
+            settings.scales,
+            settings.zoom,
+            (-1.0 if spec.sequence else 0.0, 0.0, width, height),
+        )
         super().__init__(spec, settings, sensor, settings.hidden + settings.features * settings.shortcuts)
         # The paper's glimpse, core and location networks; its action network is the classifier.
         self.glimpse_network = GlimpseNetwork(spec.channels, settings)
@@ -85,6 +110,9 @@ class Ram(HardAgent):
         self.classifier = Classifier(
             settings.hidden, settings.features, spec.classes, direct=settings.shortcuts
         )
+
+    def rates(self) -> dict[nn.Module, float]:
+        return super().rates() | slow_heads(self)
 
     def open(self, images: Tensor) -> Episode:
         anywhere = self.training and self.settings.head == "gaussian" and not self.spec.sequence
@@ -102,4 +130,4 @@ class Ram(HardAgent):
         cells = self.location_network.cells(seen.glimpse[:, -self.spec.channels :], seen.centre, widest)
         return self.location_network(
             cells, state.detach() if self.settings.shortcuts else state, seen.centre, advance
-        )
+        ).move(self.training)

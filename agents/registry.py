@@ -1,11 +1,12 @@
-"""The agents by name. Listing them imports neither them nor torch."""
+"""The agents and learning rules by name. Listing them imports neither them nor torch."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..envs.usage.names import Registry
 
 if TYPE_CHECKING:
     from .base import Agent
+    from .rules.rule import Rule
 
 AGENTS: "Registry[Agent]" = Registry(
     "agent",
@@ -25,5 +26,15 @@ AGENTS: "Registry[Agent]" = Registry(
 )
 register_agent = AGENTS.register
 
-RULES: "Registry[Any]" = Registry("rule", f"{__package__}.rules", {})
+RULES: "Registry[Rule]" = Registry(
+    "rule",
+    f"{__package__}.rules",
+    {
+        "reinforce": ("reinforce:Reinforce", "REINFORCE with a learned baseline (Williams 1992)"),
+        "leave-one-out": ("leave_one_out:LeaveOneOut", "rollouts of one scene are each other's baseline"),
+        "ppo": ("ppo:Ppo", "several clipped steps on each rollout (Schulman et al. 2017)"),
+        "backprop": ("backprop:Backprop", "the reader's gradient, through the sensor"),
+        "boxes": ("boxes:Boxes", "the true boxes teach the policy, in training only"),
+    },
+)
 register_rule = RULES.register

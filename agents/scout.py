@@ -10,10 +10,19 @@ from torch import Tensor, nn
 from ..envs.episode import Observation
 from ..envs.scenes import Scenes, TaskSpec
 from .base import Preset
-from .glimpse import Share
-from .hard import GlanceSettings, HardAgent, Locator, glance_sensor, reader_for
-from .heads import Cells, Move
-from .presets import cell_for, small_training, small_values
+from .glimpse import GlimpseAgent, Share
+from .parts import (
+    Cells,
+    Locator,
+    Move,
+    RetinaSettings,
+    cell_for,
+    glance_sensor,
+    reader_for,
+    slow_heads,
+    small_training,
+    small_values,
+)
 
 _NEVER = 2.0  # a threshold that no probability passes
 
@@ -26,33 +35,39 @@ class State(NamedTuple):
     looks: int
 
 
-class Scout(HardAgent):
-    class Settings(GlanceSettings):
-        tolerance: Share = 0.001
-        """The validation accuracy that stopping early may give up."""
-        place: bool = False
-        """The classifier also gets how far right the window is, and how far it just moved. With no memory,
-        that alone tells END from a second look at the last symbol."""
+class ScoutSettings(RetinaSettings, GlimpseAgent.Settings):
+    tolerance: Share = 0.001
+    """The validation accuracy that stopping early may give up."""
+    place: bool = True
+    """On a sequence, the classifier also gets how far along the window is, and how far it just moved. With
+    no memory, that alone tells END from a second look at the last symbol."""
 
+
+class Scout(GlimpseAgent):
+    Settings = ScoutSettings
+    settings: ScoutSettings
     threshold: Tensor
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
-        values = small_values(spec) | {"cell": cell_for(spec), "place": spec.sequence}
+        values = small_values(spec) | {"cell": cell_for(spec)}
         return Preset(values, small_training(spec))
 
-    def __init__(self, spec: TaskSpec, settings: Settings) -> None:
+    def __init__(self, spec: TaskSpec, settings: ScoutSettings) -> None:
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.features)
-        self.map = Locator(spec, settings, settings.features, settings.cell or spec.width / settings.patch)
+        self.map = Locator(spec, settings, settings.features, settings.glance_cell(spec))
         self.reader = reader_for(spec.channels * settings.scales, settings)
         self.place = None
-        if settings.place:
+        if settings.place and spec.sequence:
             self.place = nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, settings.features))
         self.register_buffer("threshold", torch.tensor(_NEVER))
 
+    def rates(self) -> dict[nn.Module, float]:
+        return super().rates() | slow_heads(self)
+
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:
-            nothing = seen.centre.new_zeros((len(seen.centre), self.settings.features))
+            nothing = seen.centre.new_zeros((seen.centre.shape[0], self.settings.features))
             return nothing, State(self.map.cells(*seen), self.map.start(seen), nothing, 0)
         evidence = self.reader(seen.glimpse)
         if self.place:
@@ -64,7 +79,7 @@ class Scout(HardAgent):
         return evidence, State(state.cells, seen.centre, evidence, state.looks + 1)
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
-        return self.map(state.cells, state.evidence.detach(), state.last, advance)
+        return self.map(state.cells, state.evidence.detach(), state.last, advance).move(self.training)
 
     def sure(self, certainty: Tensor) -> Tensor:
         return certainty >= self.threshold

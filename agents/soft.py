@@ -15,9 +15,7 @@ from ..attention.geometry import cell_offsets, to_shares
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Kernels, Layers, Widths
 from .base import ImageAgent, Preset, Trace, all_done, masked_mean, reading_loss
-from .networks import convolutions
-from .presets import strides_for, tight_crop, tone_for
-from .tones import Tone, toned
+from .parts import Tone, convolutions, strides_for, tight_crop, tone_for, toned
 
 _CELLS = 6  # along each side of the spatial transformer's output
 
@@ -68,6 +66,8 @@ class Soft(ImageAgent):
                     f"agent.branch is {self.branch}, but there are {len(self.widths)} convolutions"
                 )
             return self
+
+    settings: Settings
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:

@@ -23,6 +23,8 @@ def upgrade_config(old: dict[str, Any]) -> dict[str, Any]:
     for marks, gained in _AGENT_SETTINGS.items():
         if all(mark in old["agent_settings"] for mark in marks):
             settings = gained | settings
+    if "tolerance" in settings and "cell" in settings:  # scout had these, and never read them
+        settings = {name: value for name, value in settings.items() if name not in ("hidden", "shortcuts")}
     files = {kind: old.get(f"{kind}_plugin") for kind in ("agent", "task")}
     return old | {
         "format_version": 2,

@@ -4,6 +4,7 @@ import torch
 from glimpsegym.agents.checks import SPECS, random_scenes
 from glimpsegym.agents.registry import AGENTS
 from glimpsegym.agents.soft import Soft
+from glimpsegym.attention.geometry import middles
 from glimpsegym.envs.task import FrozenScenes, SceneStream
 from glimpsegym.runners import train
 from glimpsegym.runners.scoring.cost import flops, mean_flops
@@ -43,6 +44,9 @@ def test_it_learns_to_find_and_read_a_mark(name, marks):
 def test_random_glimpses_seldom_hold_the_mark_and_cover_the_image(marks):
     agent, scenes = trained("ram-random", marks, 1), FrozenScenes(marks, "test")
     assert score(agent, scenes).metrics()["on_target"] < 0.3
+    windows = agent.trace(scenes.take(slice(None))).windows[:, 1:].flatten(0, 1)
+    visits = torch.histogramdd(middles(windows), [4, 4], range=[0, 40, 0, 32]).hist
+    assert visits.min() > len(windows) / 16 / 3
 
 
 def test_scout_stops_early_and_its_cost_is_that_of_batches_of_one(marks):
@@ -101,9 +105,7 @@ def test_hard_attention_walks_along_a_captcha(name, tmp_path):
 @pytest.mark.parametrize("place", [True, False])
 def test_scout_tells_a_second_look_from_a_move_on_by_its_place(place):
     spec, scout = SPECS[1], AGENTS.find("scout")
-    values = scout.configure(spec, "small", {})[0].model_dump()
-    assert values.pop("place")  # a saved run that lacks the setting has no such layer
-    agent = scout.build(spec, scout.Settings.parse("agent", values | ({"place": True} if place else {})))
+    agent = scout.build(spec, scout.configure(spec, "small", {"place": place})[0])
     episode = agent.eval().open(random_scenes(spec, 2).images)
     _, moved_on = agent.step(episode.observation, None)
     seen = episode.look(torch.zeros(2, 2), torch.full((2, 2), 0.3))

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 from glimpsegym.agents import check_agent
 from glimpsegym.agents.checks import SPECS, random_scenes
 from glimpsegym.agents.ram import Ram
-from glimpsegym.agents.registry import AGENTS
+from glimpsegym.agents.registry import AGENTS, RULES
 from glimpsegym.envs import make_task
 from glimpsegym.envs.registry import TASKS
 from glimpsegym.envs.task import SceneStream
@@ -124,13 +124,27 @@ class NoHostTensors(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+def steps_on_the_device(agent, task):
+    """One whole update on torch's `meta` device, where reading a value fails."""
+    agent, stream = agent.to("meta"), SceneStream(task, 0, "meta")
+    optimiser, steps = torch.optim.SGD(agent.parameters(), 0.1, momentum=0.9), []
+    optimiser.register_step_pre_hook(
+        lambda *_: steps.append(torch.nn.utils.clip_grad_norm_(agent.parameters(), 1))
+    )
+    with NoHostTensors():
+        agent.update(stream.next(2), optimiser)
+    return bool(steps and optimiser.state)
+
+
 @pytest.mark.parametrize("spec", SPECS, ids=["one", "many"])
 @pytest.mark.parametrize("name", NAMES)
 def test_a_step_never_waits_for_the_host(name, spec, noise_task):
-    agent, stream = build(name, spec).to("meta"), SceneStream(noise_task(spec), 0, "meta")
-    with NoHostTensors():
-        agent.loss(stream.next(2))["loss"].backward()
-    assert any(weights.grad is not None for weights in agent.parameters())
+    assert steps_on_the_device(build(name, spec), noise_task(spec))
+
+
+@pytest.mark.parametrize("rule", list(RULES))
+def test_no_rule_waits_for_the_host(rule, noise_task):
+    assert steps_on_the_device(build("cram", WORDS, rule=rule), noise_task(WORDS))
 
 
 @pytest.mark.parametrize("name", TASK_NAMES)

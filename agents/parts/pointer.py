@@ -1,26 +1,15 @@
-"""Policy heads: how a state becomes the next centre or size. They sample in training, and take the
-likeliest action otherwise."""
+"""Our policy head: the next centre is one cell of a patch that the agent has seen."""
 
-import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..attention.geometry import cell_offsets
-from ..envs.scenes import TaskSpec
+from ...attention.geometry import cell_offsets
+from ...envs.scenes import TaskSpec
+from .policies import CellChoice, Move
 from .tones import non_blank, toned
-
-
-class Move(NamedTuple):
-    """The next window, cut off from the graph, with what REINFORCE needs."""
-
-    centre: Tensor
-    size: Tensor
-    log_prob: Tensor
-    """`(batch,)`, of the raw sample."""
-    entropy: Tensor | None = None
 
 
 class Cells(NamedTuple):
@@ -100,38 +89,13 @@ class Pointer(nn.Module):
         match = (cells.keys.permute(0, 2, 3, 1) * query[:, None, None]).sum(-1)
         return match + near + rows[:, :, None] + columns[:, None] + prior
 
+    def policy(
+        self, cells: Cells, state: Tensor, last: Tensor, size: Tensor, advance: bool = True
+    ) -> CellChoice:
+        """The choice of a move from the centre `last` to one of `cells`, with a window of `size`."""
+        log_probs = self.logits(cells, state, last, advance).flatten(1).log_softmax(1)
+        return CellChoice(log_probs, cells.x, cells.y, size)
+
     def forward(self, cells: Cells, state: Tensor, last: Tensor, size: Tensor, advance: bool = True) -> Move:
-        """A move from the centre `last` to one of `cells`, with a window of `size`."""
-        # The floor keeps hopeless cells clear of denormal floats, which are slow.
-        log_probs = self.logits(cells, state, last, advance).flatten(1).log_softmax(1).clamp(min=-40)
-        probs = log_probs.exp()
-        if self.training:
-            running = probs.detach().cumsum(1)
-            choice = (running < torch.rand_like(running[:, :1]) * running[:, -1:]).sum(1, keepdim=True)
-        else:
-            choice = log_probs.argmax(1, keepdim=True)
-        columns = cells.x.shape[1]
-        centre = torch.cat([cells.x.gather(1, choice % columns), cells.y.gather(1, choice // columns)], 1)
-        return Move(centre, size, log_probs.gather(1, choice)[:, 0], -(probs * log_probs).sum(1))
-
-
-class Gaussian(nn.Module):
-    """Two numbers drawn round a mean that is linear in the state, with a fixed spread."""
-
-    def __init__(self, state: int, spread: float, bound: float) -> None:
-        super().__init__()
-        self.mean, self.spread, self.bound = nn.Linear(state, 2), spread, bound
-        nn.init.zeros_(self.mean.weight)
-        nn.init.zeros_(self.mean.bias)
-
-    def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The sample, detached, and its log-probability. Whoever clamps it does so afterwards."""
-        mean = self.mean(state).float()
-        mean = mean.tanh() if self.bound == 1 else self.bound * torch.tanh(mean / self.bound)
-        sample = mean.detach()
-        if self.training:
-            sample = sample.add(torch.randn_like(sample), alpha=self.spread)
-        squares = F.mse_loss(mean, sample, reduction="none").sum(1)
-        return sample, torch.rsub(
-            squares, -math.log(2 * math.pi * self.spread**2), alpha=0.5 / self.spread**2
-        )
+        """A move of that policy: a random one in training, and the likeliest otherwise."""
+        return self.policy(cells, state, last, size, advance).move(self.training)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..envs.scenes import TaskSpec
+from ...envs.scenes import TaskSpec
 from .tones import Tone
 
 
@@ -69,3 +69,10 @@ def small_values(spec: TaskSpec) -> dict[str, Any]:
 
 def small_training(spec: TaskSpec) -> dict[str, Any]:
     return {"rate": 3e-3 if spec.sequence else 5e-3, "weight_decay": 0.15 if tiny_objects(spec) else 0.05}
+
+
+def deep_paper_values(spec: TaskSpec) -> dict[str, Any]:
+    """The published sizes of DRAM, which CRAM's paper builds on and does not restate."""
+    sizes = {"reader": (64, 64, 128), "features": 1024, "hidden": 512, "upper": 512, "classifier": 1024}
+    rule = {"head": "gaussian", "shortcuts": False, "norm": "none"}
+    return sizes | rule | {"patch": 20, "window": small_values(spec)["window"], "context": (16, 16, 32)}

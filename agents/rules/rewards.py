@@ -1,12 +1,9 @@
-"""The objective of the hard-attention agents: cross-entropy for the reader, REINFORCE (Williams 1992)
-with a learned baseline for the moves."""
+"""What a move earns."""
 
 from typing import Literal
 
 import torch
 from torch import Tensor
-
-from .base import masked_mean, reading_loss
 
 Reward = Literal["dense", "final", "symbol"]
 
@@ -43,33 +40,3 @@ def returns(
         total = (scored & ~wrong).float().flip(1).cumsum(1).flip(1)
     counted = scored[..., None].expand(shape)
     return total[..., None].expand(shape), counted, counted & (turn == glimpses - 1)
-
-
-def policy_loss(log_probs: Tensor, advantages: Tensor, counted: Tensor, normalise: bool) -> Tensor:
-    """Its gradient is the REINFORCE estimate. No gradient reaches the advantages."""
-    advantages = advantages.detach()
-    if normalise:
-        advantages = advantages - masked_mean(advantages, counted)
-        advantages = advantages / (masked_mean(advantages.square(), counted).sqrt() + 1e-4)
-    return -masked_mean(log_probs * advantages, counted)
-
-
-def objective(
-    logits: Tensor,
-    log_probs: Tensor,
-    baselines: Tensor,
-    labels: Tensor,
-    scored: Tensor,
-    reward: Reward,
-    discount: float,
-) -> dict[str, Tensor]:
-    """The three terms, and the figures to log. `log_probs` and `baselines` belong to the move that led
-    to the glimpse whose `logits` stand at the same place."""
-    earned, counted, read = returns(logits.detach(), labels, scored, reward, discount)
-    return {
-        "reading": reading_loss(logits, labels[..., None], read)["loss"],
-        "policy": policy_loss(log_probs, earned - baselines, counted, normalise=reward == "dense"),
-        "baseline": masked_mean((earned - baselines).square(), counted),
-        "reward": masked_mean(earned, counted),
-        "accuracy": masked_mean(logits[:, :, -1].argmax(-1) == labels, scored),
-    }

@@ -1,0 +1,118 @@
+"""Convolutional networks that read an image or a glimpse."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...envs.usage.settings import Settings, Widths
+from .norms import HeldNorm
+from .tones import Tone, toned
+
+Norm = Literal["batch", "group", "none"]
+Patch = Annotated[int, Field(ge=5, le=256)]
+
+
+class ReaderSettings(Settings):
+    """Of the network that reads a glimpse."""
+
+    patch: Patch = 16
+    """Cells along each side of a glimpse."""
+    features: PositiveInt = 128
+    """Units that describe one glimpse."""
+    reader: Widths = (16, 32, 64)
+    """Channels of the convolutions that read a glimpse."""
+    pools: Widths = (2, 2)
+    """The max-pool after each of them."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Of the reader's last feature map."""
+    norm: Norm = "batch"
+    """The reader's normalisation."""
+    tone: Tone = "plain"
+    """`standard` evens out each glimpse's brightness and contrast; `local` does so round every cell."""
+
+
+def convolutions(
+    channels: int,
+    widths: Sequence[int],
+    strides: Sequence[int] = (),
+    pools: Sequence[int] = (),
+    kernels: Sequence[int] = (),
+    norm: Norm = "batch",
+    leak: float = 0.0,
+) -> nn.Sequential:
+    """One block per width: convolution, max-pool, normalisation, ReLU. Missing strides and pools are 1,
+    and missing kernels 3. Pooling comes first so that the rest touches a quarter of the values."""
+
+    def at(values: Sequence[int], layer: int, default: int) -> int:
+        return values[layer] if layer < len(values) else default
+
+    blocks = []
+    for layer, width in enumerate(widths):
+        kernel = at(kernels, layer, 3)
+        block = nn.Sequential(
+            nn.Conv2d(channels, width, kernel, at(strides, layer, 1), kernel // 2, bias=norm == "none")
+        )
+        if at(pools, layer, 1) > 1:
+            block.append(nn.MaxPool2d(pools[layer], ceil_mode=True))
+        if norm != "none":
+            block.append(HeldNorm(width) if norm == "batch" else nn.GroupNorm(1, width))
+        blocks.append(block.append(nn.LeakyReLU(leak, inplace=True) if leak else nn.ReLU(inplace=True)))
+        channels = width
+    return nn.Sequential(*blocks)
+
+
+def shrunk(side: int, factors: Sequence[int]) -> int:
+    """A side's length after `convolutions` with these strides or pools."""
+    return math.ceil(side / math.prod(factors))
+
+
+def flat(features: Tensor) -> Tensor:
+    """A feature map as a vector, in the order in which channels-last memory already holds it."""
+    return features.permute(0, 2, 3, 1).flatten(1)
+
+
+class Reader(nn.Module):
+    """A patch to a feature vector: convolutions, if any, then one layer."""
+
+    def __init__(
+        self,
+        channels: int,
+        patch: int,
+        widths: Sequence[int],
+        features: int,
+        tone: Tone,
+        norm: Norm = "batch",
+        pools: Sequence[int] = (2, 2),
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.tone: Tone = tone
+        self.dropout, pools = nn.Dropout(dropout), pools[: len(widths)]
+        self.convolutions = convolutions(channels, widths, pools=pools, norm=norm)
+        self.linear = nn.Linear([channels, *widths][-1] * shrunk(patch, pools) ** 2, features)
+        self.norm = nn.LayerNorm(features) if widths and norm != "none" else nn.Identity()
+
+    def forward(self, patch: Tensor) -> Tensor:
+        if len(self.convolutions) or self.tone != "plain":
+            patch = flat(self.convolutions(toned(patch, self.tone)))
+        return self.norm(self.linear(self.dropout(patch.flatten(1)))).relu_()
+
+
+def reader_for(channels: int, settings: ReaderSettings) -> Reader:
+    s = settings
+    return Reader(channels, s.patch, s.reader, s.features, s.tone, s.norm, s.pools, s.dropout)
+
+
+class Context(nn.Module):
+    """A coarse view of the whole image, of any shape, to a feature vector."""
+
+    def __init__(self, channels: int, widths: Sequence[int], features: int, tone: Tone) -> None:
+        super().__init__()
+        self.reader = Reader(channels, 16, widths, features, tone, "group", pools=(2,))
+
+    def forward(self, glance: Tensor) -> Tensor:
+        return self.reader(F.interpolate(glance, (16, 16), mode="bilinear", antialias=True))

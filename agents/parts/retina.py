@@ -1,0 +1,44 @@
+"""The sensor that a glimpse agent's settings describe."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ...attention import Sensor
+from ...envs.scenes import TaskSpec
+from ...envs.usage.settings import Extent
+from .locator import LocatorSettings
+from .readers import ReaderSettings
+
+
+class RetinaSettings(ReaderSettings, LocatorSettings):
+    """Of what a glimpse holds, with those of its reader and of the head that moves it."""
+
+    scales: Annotated[int, Field(ge=1, le=8)] = 1
+    """Concentric windows per glimpse."""
+    reach: Extent | None = None
+    """The widest window, in pixels. Without it, each scale is twice the last."""
+    cell: Annotated[float, Field(ge=0.5)] | None = None
+    """Pixels per cell of the opening glance at the whole image. Without it, the opening is one patch."""
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | ({"reach": "agent.scales=1"} if self.scales == 1 else {})
+
+    @property
+    def zoom(self) -> tuple[float, float]:
+        """How many times as wide and as tall each scale is as the one before."""
+        if not self.reach or self.scales == 1:
+            return 2.0, 2.0
+        power = 1 / (self.scales - 1)
+        return (self.reach[0] / self.window[0]) ** power, (self.reach[1] / self.window[1]) ** power
+
+    def glance_cell(self, spec: TaskSpec) -> float:
+        return self.cell or spec.width / self.patch
+
+
+def glance_sensor(spec: TaskSpec, settings: RetinaSettings) -> Sensor:
+    """A sensor that opens on the whole image."""
+    columns = rows = settings.patch
+    if settings.cell:
+        columns, rows = (max(1, round(side / settings.cell)) for side in (spec.width, spec.height))
+    return Sensor(settings.patch, settings.scales, settings.zoom, glance=(columns, rows))
