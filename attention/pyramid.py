@@ -42,7 +42,7 @@ def fill_record(record: np.ndarray, photo: np.ndarray) -> None:
 
 
 def _levels(channels: int, height: int, width: int) -> np.ndarray:
-    """Where each level starts in a record, its height and width there, and how much of those the photo fills."""
+    """Where each level starts in a record, its height and width there, and those of the photo."""
     top = top_level(width, height)
     filled = -(-np.array([height, width], np.int64) >> np.arange(top + 1)[:, None])  # rounded up
     sides = filled[-1] << np.arange(top, -1, -1)[:, None]

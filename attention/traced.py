@@ -4,12 +4,14 @@ The graph keeps no table and no pyramid. A window gathers the pixels under it, a
 average them into cells, so it reads what the sources do at a cost that ignores the image's size.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from . import areas
 from .areas import Window
 
+_BAND_VALUES, _MOST_BANDS = 2**18, 64  # a band of the input stays in the cache once it is floats
 _UNCROPPED_PIXELS = 160 * 160  # up to here, products with the whole image beat a gather
 
 
@@ -20,36 +22,32 @@ class Traced:
         self.shape, self.device, self._top = images.shape, images.device, top
         self._channels, self._height, self._width = images.shape[1:]
         self._images = images
-        self._whole = (
-            images.float()[:, None] if not top and self._height * self._width <= _UNCROPPED_PIXELS else None
-        )
+        small = not top and self._height * self._width <= _UNCROPPED_PIXELS
+        self._floats = images.float() if small else None
 
     def read(self, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
-        centres = centre[:, None] if centre.ndim == 2 else centre
-        xs = _edges(centres[..., :1], sizes[..., :1], columns, self._width)
-        ys = _edges(centres[..., 1:], sizes[..., 1:], rows, self._height)
-        cells = sizes * sizes.new_tensor([self._width / columns, self._height / rows])
-        area = 255 * cells[..., :1] * cells[..., 1:]
-        if self._whole is None:
-            sums = self._cropped_sums(xs.flatten(0, 1), ys.flatten(0, 1), cells.flatten(0, 1))
-            sums = sums.unflatten(0, (-1, sizes.shape[1]))
-        else:
-            sums = _sums(self._whole, xs[:, :, None], ys[:, :, None])
-        return (sums / area[..., None, None]).flatten(1, 2)
+        centres, windows = centre[:, None] if centre.ndim == 2 else centre, sizes.shape[1]
+        if self._floats is None:
+            sums = self._cropped_sums(centres, sizes, columns, rows)
+        else:  # every operation here costs about as much as the products, so they are few
+            down = _weights(centres, sizes, 1, rows, self._height).reshape(
+                -1, 1, windows * rows, self._height
+            )
+            across = _weights(centres, sizes, 0, columns, self._width)
+            lines = (down @ self._floats).reshape(-1, self._channels, windows, rows, self._width)
+            sums = (lines @ across.mT).transpose(1, 2)
+        area = sizes.prod(-1) * (255 * self._width * self._height / (columns * rows))
+        means = sums / area.reshape(-1, windows, 1, 1, 1)
+        return means.reshape(-1, windows * self._channels, rows, columns)
 
     def overview(self, window: Window, columns: int, rows: int, dtype: torch.dtype = torch.float32) -> Tensor:
         x, y, w, h = window
-        across, down = w * self._width / columns, h * self._height / rows
-        side = 2 ** areas.overview_level(min(across, down), self._top)
+        cell = w * self._width / columns, h * self._height / rows
+        side = 2 ** areas.overview_level(min(cell), self._top)
         means = self._level(side)
-        if (x, y, w, h, across, down) != (0, 0, 1, 1, side, side):
-            xs = _edges(torch.tensor([x]), torch.tensor([w]), columns, self._width).clamp(
-                0.0, 1.0 * self._width
-            )
-            ys = _edges(torch.tensor([y]), torch.tensor([h]), rows, self._height).clamp(
-                0.0, 1.0 * self._height
-            )
-            means = _sums(means, xs / side, ys / side) * (side * side / (across * down))
+        if (x, y, w, h, *cell) != (0, 0, 1, 1, side, side):
+            down = _fixed_weights(y, h, rows, self._height, side)
+            means = down @ means @ _fixed_weights(x, w, columns, self._width, side).T
         return (means + 0.5).to(dtype) if dtype == torch.uint8 else means / 255
 
     def _level(self, side: int) -> Tensor:
@@ -61,30 +59,35 @@ class Traced:
             if missing := -photos.shape[axis] % side:
                 photos = torch.cat([photos, *[photos.narrow(axis, -1, 1)] * missing], axis)
         rows, columns = photos.shape[1] // side, photos.shape[2] // side
-        lines = photos.reshape(-1, side, columns * side * channels).float().sum(1)
+        bands = photos.reshape(-1, rows, side, columns * side * channels)
+        count = min(-(-self._height * self._width * channels // _BAND_VALUES), _MOST_BANDS)
+        lines = torch.cat([band.float().sum(2) for band in bands.chunk(count, 1)], 1)
         means = lines.reshape(-1, side * channels) @ (torch.eye(channels).repeat(side, 1) / side**2)
         return (means + 0.5).floor().reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
 
-    def _cropped_sums(self, xs: Tensor, ys: Tensor, cells: Tensor) -> Tensor:
+    def _cropped_sums(self, centres: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
         """The crops are as large as the batch's largest window, which is known only as the graph runs."""
+        cells = sizes.reshape(-1, 2) * sizes.new_tensor([self._width / columns, self._height / rows])
         side = 2.0 ** areas.window_levels(cells, self._top)[:, None]
         most = _count(side)
         # Each pixel of a level is gathered as `most × most` of the photo's, which finer levels repeat.
         within = (torch.arange(most) % side.long())[..., None]
         edges, places = [], []
-        for bounds, pixels in ((xs, self._width), (ys, self._height)):
-            bounds = bounds.clamp(0.0, float(pixels)) / side
+        for axis, (count, pixels) in enumerate([(columns, self._width), (rows, self._height)]):
+            bounds = areas.cell_edges(centres[..., axis, None], sizes[..., axis, None], count)
+            bounds = (bounds.reshape(-1, count + 1).clamp(-1.0, 1.0) + 1) * (pixels / 2 / side)
             first = bounds[:, :1].floor()
             edges.append(bounds - first)
             starts = (first + torch.arange(_count(edges[-1][:, -1].floor() + 1))) * side
             places.append((starts.long()[:, None] + within).clamp(max=pixels - 1))  # (windows, most, crop)
-        batch = self.shape[0]
-        photo = torch.arange(batch)[:, None].expand(batch, xs.shape[0] // batch).reshape(-1, 1, 1)
+        windows = sizes.shape[1]
+        photo = torch.arange(self.shape[0])[:, None].expand(-1, windows).reshape(-1, 1, 1)
         lines = (photo * self._height + places[1]) * self._width
         indices = lines[:, :, None, :, None] + places[0][:, None, :, None, :]
         flat = self._images.permute(0, 2, 3, 1).reshape(-1, self._channels)
         crops = torch.embedding(flat, indices).float().flatten(1, 2).mean(1)
-        return areas.cell_sums((crops + 0.5).floor(), *edges) * (side * side)[..., None, None]
+        sums = areas.cell_sums((crops + 0.5).floor(), *edges) * (side * side)[..., None, None]
+        return sums.reshape(-1, windows, self._channels, rows, columns)
 
 
 def _count(values: Tensor) -> int:
@@ -93,13 +96,24 @@ def _count(values: Tensor) -> int:
     return count  # type: ignore
 
 
-def _edges(centre: Tensor, size: Tensor, cells: int, pixels: int) -> Tensor:
-    return (areas.cell_edges(centre, size, cells) + 1) * (pixels / 2)
+def _weights(centres: Tensor, sizes: Tensor, axis: int, cells: int, pixels: int) -> Tensor:
+    """`areas.overlaps` along one whole axis: `(batch, 1, windows, cells, pixels)`."""
+    steps, places = (
+        part.ravel() for part in np.meshgrid(np.linspace(-1, 1, cells + 1), np.arange(pixels), indexing="ij")
+    )
+    along = np.eye(2)[:, axis, None] * pixels / 2
+    # How far each edge is past the start of each pixel is linear in the window.
+    past = sizes @ _constant(along * steps) + (centres @ _constant(along) + _constant(pixels / 2 - places))
+    covered = past.clamp(0.0, 1.0).reshape(-1, 1, sizes.shape[1], cells + 1, pixels)
+    return _constant(np.diff(np.eye(cells + 1), axis=0)) @ covered
 
 
-def _sums(images: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
-    """`areas.cell_sums` of whole `(..., height, width)` images, in the fewest operations."""
-    height, width = images.shape[-2:]
-    down = (ys[..., None] - torch.arange(height, dtype=torch.float32)).clamp(0.0, 1.0)
-    across = (xs[..., None, :] - torch.arange(width, dtype=torch.float32)[:, None]).clamp(0.0, 1.0)
-    return (down[..., 1:, :] - down[..., :-1, :]) @ images @ (across[..., 1:] - across[..., :-1])
+def _fixed_weights(centre: float, size: float, cells: int, pixels: int, side: int) -> Tensor:
+    """Each cell's share of each pixel of a level: `(cells, pixels / side)`."""
+    edges = ((centre + size * np.linspace(-1, 1, cells + 1)).clip(-1, 1) + 1) * pixels / 2 / side
+    covered = (edges[:, None] - np.arange(-(-pixels // side))).clip(0, 1)
+    return _constant(np.diff(covered, axis=0) * cells * side / (size * pixels))
+
+
+def _constant(values: np.ndarray) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32)
