@@ -3,12 +3,20 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from ..attention.geometry import middles
 
 COLOURS = ("#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#D55E00", "#F0E442", "#0072B2")  # Okabe and Ito
+TAG = (16, 13)
+"""The room that a window's number takes."""
+_SMALL, _LARGE = (420, 210), (512, 384)  # the room for a scene, and for a photo
+
+
+def colour_of(turn: int) -> str:
+    return COLOURS[turn % len(COLOURS)]
 
 
 def to_picture(image: Tensor, zoom: float = 1) -> Image.Image:
@@ -18,31 +26,66 @@ def to_picture(image: Tensor, zoom: float = 1) -> Image.Image:
     return picture.resize(size, Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.BOX)
 
 
-def zoom_for(image: Tensor) -> float:
+def is_large(width: int, height: int) -> bool:
+    """Whether an image is drawn as a photo, on which windows are small things."""
+    return min(width, height) > _SMALL[1]
+
+
+def zoom_to_fit(width: int, height: int) -> float:
     """A magnification at which a scene is easy to look at."""
-    fits = min(420 / image.shape[2], 210 / image.shape[1])
+    across, down = _LARGE if is_large(width, height) else _SMALL
+    fits = min(across / width, down / height)
     return int(fits) or fits
 
 
-def draw_boxes(picture: Image.Image, boxes: Tensor, zoom: float, tags: Sequence[str], path: bool) -> None:
-    """Outlines `boxes` `(count, 4)`, each with its tag. With `path`, a line joins their centres."""
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(11)
-    if path:
-        for turn, (start, end) in enumerate(pairwise((middles(boxes) * zoom).tolist()), 1):
-            pen.line([*start, *end], COLOURS[turn % len(COLOURS)], 1)
-    for turn, ((left, top, width, height), tag) in enumerate(zip((boxes * zoom).tolist(), tags, strict=True)):
-        colour = COLOURS[turn % len(COLOURS)]
+def zoom_for(image: Tensor) -> float:
+    return zoom_to_fit(image.shape[2], image.shape[1])
+
+
+def tag_places(boxes: Tensor, size: tuple[float, float], tag: tuple[float, float] = TAG) -> Tensor:
+    """Where each box's number goes `(count, 2)`: beside the box, inside a picture of `size`, and where it
+    covers least of any box or earlier number."""
+    room, taken = torch.tensor(tag, dtype=boxes.dtype), boxes
+    for left, top, width, height in boxes.tolist():
+        above, below, before, after = top - tag[1], top + height, left - tag[0], left + width
+        ends = [(x, y) for x in (left, after - tag[0], before, after) for y in (above, below)]
+        places = boxes.new_tensor([*ends, (before, top), (after, top)])
+        places = places.minimum(boxes.new_tensor(size) - room).clamp(min=0)
+        low = torch.maximum(places[:, None], taken[:, :2])
+        high = torch.minimum(places[:, None] + room, taken[:, :2] + taken[:, 2:])
+        best = (high - low).clamp(min=0).prod(2).sum(1).round().argmin()
+        taken = torch.cat([taken, torch.cat([places[best], room])[None]])
+    return taken[len(boxes) :, :2]
+
+
+def draw_tag(picture: Image.Image, place: Sequence[float], turn: int) -> None:
+    """The number of a window, counted from 1, on its colour."""
+    pen, (x, y) = ImageDraw.Draw(picture), place
+    pen.rectangle((x, y, x + TAG[0] - 1, y + TAG[1] - 1), colour_of(turn))
+    pen.text((x + TAG[0] / 2, y + TAG[1] / 2), str(turn + 1), "black", ImageFont.load_default(11), "mm")
+
+
+def draw_boxes(picture: Image.Image, boxes: Tensor, large: bool, path: bool = False) -> None:
+    """Outlines and numbers `boxes` `(count, 4)`, given in the picture's pixels. With `path`, a line joins
+    their centres. On a `large` photo nothing is drawn inside a box, and a box round all of it is left out."""
+    pen, turns = ImageDraw.Draw(picture), torch.arange(len(boxes))
+    if large:
+        turns = turns[(boxes[:, 2:] < torch.tensor(picture.size) - 1).any(1)]
+        boxes = boxes[turns] + torch.tensor([-2, -2, 4, 4])  # the outline goes round the window
+    elif path:
+        for turn, (start, end) in enumerate(pairwise(middles(boxes).tolist()), 1):
+            pen.line([*start, *end], colour_of(turn), 1)
+    places = tag_places(boxes, picture.size).tolist()
+    for turn, (left, top, width, height) in zip(turns.tolist(), boxes.tolist(), strict=True):
         corners = round(left), round(top), round(left + max(width, 1)) - 1, round(top + max(height, 1)) - 1
-        pen.rectangle(corners, outline=colour, width=2)
-        # Tags take turns at the top and bottom, so that windows on one place stay readable.
-        x, y = max(left, 0) + 2, min(corners[3], picture.height) - 13 if turn % 2 else max(top, 0)
-        pen.rectangle((x - 2, y, x + font.getlength(tag) + 1, y + 12), colour)
-        pen.text((x, y), tag, "black", font)
+        pen.rectangle(corners, outline=colour_of(turn), width=2)
+    for turn, place in zip(turns.tolist(), places, strict=True):
+        draw_tag(picture, place, turn)
 
 
 def draw_path(image: Tensor, windows: Tensor) -> Image.Image:
     """The scene with its numbered windows, given as pixel boxes."""
     zoom = zoom_for(image)
     picture = to_picture(image, zoom)
-    draw_boxes(picture, windows, zoom, [str(turn + 1) for turn in range(len(windows))], path=True)
+    draw_boxes(picture, windows.cpu() * zoom, is_large(*image.shape[1:]), path=True)
     return picture

@@ -3,23 +3,22 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from ...envs.usage.console import printable
-from .findings import ACCURACY
-from .results import Board, Row
+from .results import ACCURACY, Board, Row, interval
 from .tables import compact
 
 INK = "#222222"
 """The colour of text and axes, which the page swaps for its own."""
-_LEGEND = 10  # rows; past that the legend names agents only
-_DASHES = ("-", "--", ":", "-.")
+_CURVE_SCENES = 512  # that a learning curve is scored on, where its points do not say
 _STYLE: Any = {
     **dict.fromkeys(
         ("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color", "grid.color"), INK
@@ -30,7 +29,7 @@ _STYLE: Any = {
         "svg.hashsalt": "glimpsegym",
         "axes.grid": True,
         "grid.alpha": 0.12,
-        "legend.fontsize": 9,
+        "font.size": 11,
     },
 }
 
@@ -45,50 +44,36 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, flo
 
 
 def _styled(board: Board) -> Iterator[tuple[Row, Any]]:
-    seen: list[str] = []
-    for row in board.rows:
-        (colour, marker), variant = row.look, seen.count(row.config.agent)
-        seen.append(row.config.agent)
-        name = row.label if len(board.rows) <= _LEGEND else "" if variant else row.config.agent
-        fill = ("full", "none", "left", "top")[variant % 4]
-        # The space keeps a name that starts with an underscore, which matplotlib would hide.
-        label = f" {printable(name)}" if name else None
-        yield (
-            row,
-            {
-                "color": colour,
-                "marker": marker,
-                "fillstyle": fill,
-                "linestyle": _DASHES[variant % 4],
-                "label": label,
-            },
-        )
+    """Markers are hollow, so that none hides another. The page finds a row's marks by their `gid`."""
+    for number, row in enumerate(board.rows):
+        colour, marker = row.look
+        yield row, {"color": colour, "marker": marker, "fillstyle": "none", "gid": f"row-{number}"}
 
 
 def _against_cost(metric: str) -> Callable[[Axes, Board], None]:
     def draw(axes: Axes, board: Board) -> None:
-        rivals = []
+        rivals, drawn = [], []
+        spread = max(np.ptp([row.accuracy for row in board.rows]), 0.01)
         for row, style in _styled(board):
-            if (cost := row.mean(metric)) and (accuracy := row.mean(ACCURACY)) is not None:
-                axes.errorbar(
-                    cost, accuracy, row.margin(ACCURACY), capsize=3, markersize=8, **style | {"linestyle": ""}
-                )
-                rivals += [(cost, accuracy)] * row.contends
-        if front := pareto_front(rivals):
-            axes.step(
-                *zip(*front, strict=True),
-                where="post",
-                color=INK,
-                alpha=0.4,
-                linewidth=1,
-                label=" Pareto front",
+            if not (cost := row.mean(metric)):
+                continue
+            under = sum(
+                abs(np.log(cost / x)) < 0.05 and abs(row.accuracy - y) < spread / 30 for x, y in drawn
             )
+            axes.plot(cost, row.accuracy, markersize=8 + 5 * min(under, 4), markeredgewidth=1.8, **style)
+            if margin := row.margin(ACCURACY):
+                axes.plot([cost] * 2, interval(row.accuracy, margin), linewidth=1, **style | {"marker": "_"})
+            drawn.append((cost, row.accuracy))
+            if row.contends and not board.no_better(row):
+                rivals.append(drawn[-1])
+        if front := pareto_front(rivals):
+            axes.step(*zip(*front, strict=True), where="post", color=INK, alpha=0.4, linewidth=1, zorder=1)
         if axes.has_data():
             axes.set_xscale("log")
             low, high = axes.get_xlim()
             axes.set_xlim(low / 1.4, high * 1.4)
             axes.xaxis.set(
-                major_locator=LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)),
+                major_locator=LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)),
                 minor_formatter=NullFormatter(),
             )
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
@@ -108,28 +93,31 @@ def _by_glimpse(axes: Axes, board: Board) -> None:
 def _learning(by_time: bool) -> Callable[[Axes, Board], None]:
     def draw(axes: Axes, board: Board) -> None:
         for row, style in _styled(board):
-            for seed, (_, config, record) in enumerate(
-                result for result in row.results if result.record.history
-            ):
-                x = [
-                    point.seconds if by_time else point.step * config.train.batch_size
-                    for point in record.history
-                ]
-                axes.plot(
-                    x,
-                    [point.character_accuracy for point in record.history],
-                    markersize=3,
-                    linewidth=1.2,
-                    **style | ({"label": None} if seed else {}),
-                )
+            for _, config, record in row.results:
+                points = record.history
+                x = [point.seconds if by_time else point.step * config.train.batch_size for point in points]
+                if points:
+                    axes.plot(
+                        x,
+                        [point.character_accuracy for point in points],
+                        markersize=4,
+                        linewidth=1.2,
+                        **style,
+                    )
         axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
 
     return draw
 
 
-CHARTS = {  # file name: caption, x axis, which scenes, and how to draw it
+_CHARTS = {  # file name: caption, x axis, which scenes, and how to draw it
     "flops": ("Accuracy against computation", "FLOPs per image", "test", _against_cost("flops")),
+    "latency": (
+        "Accuracy against time",
+        "ms per image, under ONNX Runtime",
+        "test",
+        _against_cost("onnx_ms"),
+    ),
     "values": (
         "Accuracy against values read",
         "input values per image",
@@ -142,8 +130,15 @@ CHARTS = {  # file name: caption, x axis, which scenes, and how to draw it
 }
 
 
+class Chart(NamedTuple):
+    caption: str
+    bare: str
+    """For the page, which has one legend for all its charts."""
+    with_legend: str
+
+
 @contextmanager
-def figure(width: float = 5.6, height: float = 3.3) -> Iterator[Figure]:
+def figure(width: float = 4.8, height: float = 3.2) -> Iterator[Figure]:
     """A figure in the report's style. Save it inside the block."""
     with matplotlib.rc_context(_STYLE):
         yield Figure((width, height))
@@ -155,23 +150,36 @@ def to_svg(drawn: Figure) -> str:
     return text.getvalue()
 
 
-def charts(board: Board) -> dict[str, str]:
+def _scored_on(board: Board, split: str) -> str:
+    counts = {board.scenes}
+    if split == "validation":
+        counts = {
+            record.history[0].scenes or min(_CURVE_SCENES, int(record.validation.get("scenes") or 0))
+            for row in board.rows
+            for _, _, record in row.results
+            if record.history
+        }
+    return f"{board.accuracy_name}, on {' or '.join(f'{count:,}' for count in sorted(counts))} {split} scenes"
+
+
+def charts(board: Board) -> dict[str, Chart]:
     """Each chart that has something to show, by name."""
     made = {}
-    for name, (_, across, scenes, draw) in CHARTS.items():
+    for name, (caption, across, split, draw) in _CHARTS.items():
         with figure() as drawn:
-            axes = drawn.add_subplot(xlabel=across, ylabel=f"{scenes} {board.accuracy_name}")
+            axes = drawn.add_subplot(xlabel=across)
             draw(axes, board)
-            if axes.has_data():
-                low, high = axes.get_ylim()
-                axes.set_ylim(max(low, -0.02), min(high, 1 + 0.04 * (1 - max(low, 0))))
-                axes.yaxis.set_major_formatter(PercentFormatter(1))
-                axes.legend(
-                    loc="upper center",
-                    bbox_to_anchor=(0.45, -0.17),
-                    ncols=3,
-                    columnspacing=1,
-                    handletextpad=0.2,
-                )
-                made[name] = to_svg(drawn)
+            if not axes.has_data():
+                continue
+            axes.set_title(_scored_on(board, split), loc="left", fontsize=11)
+            low, high = axes.get_ylim()
+            axes.set_ylim(max(low, -0.02), min(high, 1 + 0.04 * (1 - max(low, 0))))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            bare = to_svg(drawn)
+            # The space keeps a name that starts with an underscore, which matplotlib would hide.
+            keys = [
+                Line2D([], [], label=f" {printable(row.label)}", **style) for row, style in _styled(board)
+            ]
+            axes.legend(handles=keys, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(keys) // 16)
+            made[name] = Chart(caption, bare, to_svg(drawn))
     return made

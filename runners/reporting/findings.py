@@ -1,89 +1,139 @@
 """A board in plain sentences, and the cautions that go with it."""
 
 import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 from scipy import stats
 
-from .results import Board, Row
-from .tables import compact
+from ..store.chance import LEVEL, clearly_ahead
+from ..store.folder import CONFIG
+from .published import published
+from .results import ACCURACY, Board, Row
+from .tables import compact, milliseconds
 
-ACCURACY = "character_accuracy"
+_TESTS = "the spread of seeds (Welch's t-test) and the chance of {:,} test scenes (a paired test), at 5%"
 
 
-def _accuracy(row: Row) -> float:
-    return row.mean(ACCURACY) or 0.0
-
-
-def differ(a: Row, b: Row) -> bool:
-    """Welch's t-test over seeds, at 5%."""
+def _beyond_seeds(a: Row, b: Row) -> bool:
     samples = a.values(ACCURACY), b.values(ACCURACY)
     if all(len(set(sample)) == 1 for sample in samples):
         return samples[0][0] != samples[1][0]
     summaries = [figure for s in samples for figure in (statistics.fmean(s), statistics.stdev(s), len(s))]
-    return stats.ttest_ind_from_stats(*summaries, equal_var=False).pvalue < 0.05  # type: ignore
+    return stats.ttest_ind_from_stats(*summaries, equal_var=False).pvalue < LEVEL  # type: ignore
+
+
+def leads(a: Row, b: Row) -> bool:
+    """Whether `a` is ahead by more than both its seeds and its test scenes could give by chance."""
+    if min(len(a.results), len(b.results)) < 2:
+        return False
+    gaps = None if a.by_scene is None or b.by_scene is None else a.by_scene - b.by_scene
+    return _beyond_seeds(a, b) and clearly_ahead(a.accuracy, b.accuracy, a.record.scenes, gaps)
 
 
 def _named(rows: list[Row]) -> str:
-    names = [row.label for row in rows[:4]] + [f"{len(rows) - 4} more"] * (len(rows) > 4)
+    names = [row.label for row in rows[:4]]
+    if len(rows) > 4:
+        names.append(f"{len(rows) - 4} more")
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def findings(board: Board) -> list[str]:
-    rows = sorted((row for row in board.rows if row.contends), key=_accuracy, reverse=True)
-    if len(rows) < 2:
-        return [
-            f"{row.label} has {_accuracy(row):.1%} {board.accuracy_name}, with no rival here." for row in rows
-        ]
-    best, *others = rows
+def _accuracy(board: Board, rows: list[Row]) -> list[str]:
+    (best, *others), name = rows, board.accuracy_name
+    if not others:
+        return [f"{best.label} has {best.accuracy:.1%} {name}, with no rival here."]
     if any(len(row.results) < 2 for row in rows):
-        sentences = [
-            f"{board.accuracy_name.capitalize()} runs from {_accuracy(rows[-1]):.1%} to "
-            f"{_accuracy(best):.1%}. "
-            "One seed cannot tell a difference from noise, so no winner is named: add seeds."
+        return [
+            f"{name.capitalize()} runs from {rows[-1].accuracy:.1%} to {best.accuracy:.1%}.",
+            "One seed cannot tell a difference from noise, so no winner is named: add seeds.",
         ]
-    elif tied := [row for row in others if not differ(best, row)]:
-        rest = "; the rest are behind by more" * (len(tied) < len(others))
-        sentences = [
-            f"{best.label} has the highest mean {board.accuracy_name}, {_accuracy(best):.1%}.",
-            f"Its lead over {_named(tied)} is within the noise (Welch's t-test, 5%){rest}.",
+    tests = _TESTS.format(board.scenes)
+    if tied := [row for row in others if not leads(best, row)]:
+        rest = "; the rest are behind by more" if len(tied) < len(others) else ""
+        return [
+            f"{best.label} has the highest mean {name}, {best.accuracy:.1%}.",
+            f"Its lead over {_named(tied)} is within the noise{rest}. A lead must pass both {tests}.",
         ]
-    else:
-        sentences = [
-            f"{best.label} is the most accurate, with {_accuracy(best):.1%} {board.accuracy_name}.",
-            "Its lead over every other is beyond the noise (Welch's t-test, 5%).",
-        ]
-    costed = sorted(
-        ((flops, row) for row in rows if (flops := row.mean("flops")) and row.record.rule != "no policy"),
-        key=lambda pair: pair[0],
-    )
-    if len(costed) > 1:
-        (least, cheapest), (most, dearest) = costed[0], costed[-1]
-        sentences.append(
-            f"{cheapest.label} is the cheapest, at {compact(least)} FLOPs an image; "
-            f"{dearest.label} takes {most / least:.1f} times that."
+    return [
+        f"{best.label} is the most accurate, with {best.accuracy:.1%} {name}.",
+        f"Its lead over every other is beyond the noise: both {tests}.",
+    ]
+
+
+def _least(rows: list[Row], metric: str, claim: Callable[[float], str]) -> list[str]:
+    costed = sorted(((cost, row) for row in rows if (cost := row.mean(metric))), key=lambda pair: pair[0])
+    if len(costed) < 2:
+        return []
+    (least, lowest), (most, highest) = costed[0], costed[-1]
+    if most < 1.05 * least:
+        return []
+    return [
+        f"{lowest.label} is {claim(least)} an image; {highest.label} takes {most / least:.1f} times that."
+    ]
+
+
+def findings(board: Board) -> list[str]:
+    """Yardsticks, and rows that may be no better than the commonest answer, win nothing."""
+    rows = sorted((row for row in board.rows if row.contends), key=lambda row: row.accuracy, reverse=True)
+    if not rows:
+        return []
+    able = [row for row in rows if not board.no_better(row)]
+    if not able:
+        return ["No agent here is clearly better than always giving the commonest answer, so none wins."]
+    able = [row for row in able if row.record.rule != "no policy"]
+    return [
+        *_accuracy(board, rows),
+        *_least(able, "flops", lambda flops: f"the cheapest, at {compact(flops)} FLOPs"),
+        *_least(able, "onnx_ms", lambda ms: f"the fastest under ONNX Runtime, at {milliseconds(ms)} ms"),
+    ]
+
+
+def _unequal(board: Board, what: str, key: Callable[[Row], str]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for row in board.rows:
+        groups[key(row)].append(row)
+    if len(groups) > 1:
+        yield (
+            f"Unequal {what}: " + "; ".join(f"{_named(rows)}: {kind}" for kind, rows in groups.items()) + "."
         )
-    return sentences
+
+
+def _hardware(board: Board) -> Iterator[str]:
+    used = [
+        (machine, config)
+        for row in board.rows
+        for _, config, record in row.results
+        for machine in record.machines or [config.hardware]
+    ]
+    if len({(machine, config.train.threads) for machine, config in used if config.minutes}) > 1:
+        yield "Unequal budgets: these timed runs had different hardware or threads."
+    elif len({machine for machine, _ in used}) > 1:
+        yield "These runs had different hardware, so their times do not compare."
+
+
+def _versions(board: Board) -> Iterator[str]:
+    for agent in dict.fromkeys(row.config.agent for row in board.rows):
+        rows = [row for row in board.rows if row.config.agent == agent]
+        if len({row.config.code for row in rows}) > 1:
+            newest = max(
+                rows, key=lambda row: max((r.folder.path / CONFIG).stat().st_mtime for r in row.results)
+            )
+            yield f"The code behind {agent} changed between its rows. The latest run is of {newest.label}."
 
 
 def cautions(board: Board) -> list[str]:
-    notes = []
-    budgets: dict[str, list[Row]] = {}
-    for row in board.rows:
-        budgets.setdefault(row.config.budget, []).append(row)
-    if len(budgets) > 1:
-        notes.append(
-            "Unequal budgets: "
-            + "; ".join(f"{_named(rows)}: {budget}" for budget, rows in budgets.items())
-            + "."
-        )
-    timed = {
-        (r.config.hardware, r.config.train.threads)
-        for row in board.rows
-        for r in row.results
-        if r.config.minutes
-    }
-    if len(timed) > 1:
-        notes.append("Unequal budgets: these timed runs had different hardware or threads.")
+    notes = [
+        *_unequal(board, "budgets", lambda row: row.config.budget),
+        *_hardware(board),
+        *_unequal(board, "starts", lambda row: row.config.agent_settings.get("backbone") or "no backbone"),
+        *_versions(board),
+    ]
+    if continued := [row for row in board.rows if row.config.parent]:
+        notes.append(f"Started from another run's weights, whose training counts too: {_named(continued)}.")
     if shown := [row for row in board.rows if not row.contends]:
         notes.append(f"* Given the answer's place, so a yardstick and not a rival: {_named(shown)}.")
-    return notes + [f"{row.label}: {row.record.overfitting}" for row in board.rows if row.record.overfitting]
+    notes += dict.fromkeys(f"† {figure.note}" for row in board.rows if (figure := published(row)))
+    for row in board.rows:
+        overfitting = next(filter(None, (result.record.overfitting for result in row.results)), None)
+        notes += [f"{row.label}: {note}" for note in (board.no_better(row), overfitting) if note]
+    return notes

@@ -1,20 +1,21 @@
 """`report.html`: one file, with everything inside it."""
 
 import re
-import shlex
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 
+from ...envs.usage.console import command_line
 from ..store.config import RunConfig, with_settings
-from .figures import CHARTS, INK
+from .figures import INK, Chart
 from .findings import cautions, findings
 from .playback import playback
 from .results import Board, Row
 from .tables import columns
 
 _REPLAY_BYTES = 8_000_000
+_MOST_CLASSES = 64  # in the table of recalls
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -26,11 +27,8 @@ _templates = jinja2.Environment(
 
 def _inline(svg: str) -> Markup:
     """matplotlib has escaped the text already."""
-    return Markup(
-        re.sub(r"<metadata>.*?</metadata>", "", svg[svg.index("<svg") :], flags=re.S).replace(
-            f": {INK}", ": currentColor"
-        )
-    )
+    svg = re.sub(r"<metadata>.*?</metadata>", "", svg[svg.index("<svg") :], flags=re.S)
+    return Markup(svg.replace(f": {INK}", ": currentColor").replace('<g id="row-', '<g data-row="'))
 
 
 def _agent_words(config: RunConfig) -> tuple[str, dict[str, str]]:
@@ -44,37 +42,50 @@ def _agent_words(config: RunConfig) -> tuple[str, dict[str, str]]:
     return with_settings(config.agent, riding), others
 
 
+def _flags(config: RunConfig, sets: dict[str, str]) -> list[str]:
+    budget = ["--steps", str(config.steps)] if config.steps else ["--minutes", f"{config.minutes:g}"]
+    return [*budget, "--preset", config.preset, *(w for k, v in sets.items() for w in ("--set", f"{k}={v}"))]
+
+
 def commands(board: Board) -> list[str]:
     """The commands that train this board again. Rows that differ in their agent alone share one."""
-    groups: dict[tuple[tuple[str, ...], tuple[str, ...]], list[str]] = {}
+    groups: dict[tuple[tuple[str, ...], tuple[str, ...]], dict[str, None]] = {}
+    continued = []
     for row in (row for row in board.rows if row.config.preset != "outside"):
         config = row.config
-        agent, sets = _agent_words(config)
-        budget = ["--steps", str(config.steps)] if config.steps else ["--minutes", f"{config.minutes:g}"]
-        seeds = 1 + max(result.config.seed for result in row.results)
-        flags = [
-            "--seeds",
-            str(seeds),
-            *budget,
-            "--preset",
-            config.preset,
-            *(w for k, v in sets.items() for w in ("--set", f"{k}={v}")),
-        ]
-        groups.setdefault(((*config.plugin_flags, "compare", config.task), tuple(flags)), []).append(agent)
-    return [
-        shlex.join(["glimpsegym", *start, "--agents", ",".join(agents), *flags])
-        for (start, flags), agents in groups.items()
-    ]
+        if config.parent:
+            start = [*config.plugin_flags, "train", config.agent, config.task, "--from", config.parent.path]
+            flags = _flags(config, config.overrides)
+            continued += [[*start, "--seed", str(result.config.seed), *flags] for result in row.results]
+        else:
+            agent, sets = _agent_words(config)
+            flags = (
+                "--seeds",
+                str(1 + max(result.config.seed for result in row.results)),
+                *_flags(config, sets),
+            )
+            groups.setdefault(((*config.plugin_flags, "compare", config.task), flags), {})[agent] = None
+    compared = [[*start, "--agents", ",".join(agents), *flags] for (start, flags), agents in groups.items()]
+    return [command_line(["glimpsegym", *words]) for words in (*compared, *continued)]
 
 
 def _machines(rows: list[Row]) -> list[str]:
-    configs = [result.config for row in rows for result in row.results]
     lines = (
-        f"{c.hardware}; {c.device}, threads: {c.train.threads}; "
-        + ", ".join(map(" ".join, c.versions.items()))
-        for c in configs
+        f"{', then '.join(record.machines or [config.hardware])}; "
+        f"{config.device}, threads: {config.train.threads}; "
+        + ", ".join(map(" ".join, config.versions.items()))
+        for row in rows
+        for _, config, record in row.results
     )
     return list(dict.fromkeys(lines))
+
+
+def _classes(board: Board) -> dict[str, int]:
+    """The count of each class in the test scenes; of many, those that are read worst."""
+    record = next((row.record for row in board.rows if row.record.classes), board.rows[0].record)
+    recalls = [row.recalls() for row in board.rows]
+    worst = sorted(record.classes, key=lambda name: sum(shares.get(name, 0) for shares in recalls))
+    return {name: total for name, (_, total) in record.classes.items() if name in worst[:_MOST_CLASSES]}
 
 
 def _summary(board: Board) -> dict:
@@ -94,15 +105,24 @@ def summary_html(boards: list[Board], pictures: list[str]) -> str:
     return _templates.get_template("notebook.html").render(sections=sections)
 
 
-def page(title: str, boards: list[Board], charts: list[dict[str, str]], failures: dict[str, str]) -> str:
+def page(
+    title: str,
+    boards: list[Board],
+    charts: list[dict[str, Chart]],
+    failures: dict[str, str],
+    problems: list[str],
+) -> str:
     sections = [
         _summary(board)
         | {
-            "charts": [(CHARTS[name][0], _inline(svg)) for name, svg in drawn.items()],
+            "charts": [(chart.caption, _inline(chart.bare)) for chart in drawn.values()],
+            "classes": _classes(board),
             "playback": playback(board, _REPLAY_BYTES // len(boards)),
             "commands": commands(board),
             "machines": _machines(board.rows),
         }
         for board, drawn in zip(boards, charts, strict=True)
     ]
-    return _templates.get_template("report.html").render(title=title, sections=sections, failures=failures)
+    return _templates.get_template("report.html").render(
+        title=title, sections=sections, failures=failures, problems=problems, most_classes=_MOST_CLASSES
+    )

@@ -11,78 +11,84 @@ from PIL import Image
 
 from ...attention import Sensor
 from ...attention.geometry import middles
-from ...envs.drawing import to_picture
-from ..scoring.pictures import belief, found_boxes, heat, sensor_view, step_count
+from ...envs.drawing import tag_places, to_picture
+from ..scoring import pictures
 from ..store.replay import Replay
 from .results import Board
 
-_MOST_SCENES, _LARGEST = 40, 400
+_MOST_SCENES = 40
+_SHARP = 4096  # pixels; past them, a colour picture is kept as a JPEG
+_TAG = 0.045  # a window's number on a photo, as a share of the photo's width
 
 
-def data_url(picture: Image.Image) -> str:
+def encoded(picture: Image.Image, kind: str) -> bytes:
     data = io.BytesIO()
-    picture.save(data, "PNG")
-    return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()
+    picture.save(data, kind, quality=85)
+    return data.getvalue()
 
 
-def _boxes(boxes: torch.Tensor) -> list[list[float]]:
-    return boxes.double().round(decimals=1).tolist()
+def data_url(picture: Image.Image, photo: bool = False) -> str:
+    kind = "jpeg" if photo and picture.width * picture.height >= _SHARP else "png"
+    return f"data:image/{kind};base64,{base64.b64encode(encoded(picture, kind)).decode()}"
+
+
+def _rounded(numbers: torch.Tensor) -> list[Any]:
+    return numbers.double().round(decimals=1).tolist()
 
 
 def _step(replay: Replay, row: int, step: int, colour: str) -> dict[str, Any]:
-    trace, spec = replay.trace, replay.spec
-    text, certainty = belief(replay, row, step)
+    trace, spec, photo = replay.trace, replay.spec, pictures.shows_photos(replay)
+    text, certainty = pictures.belief(replay, row, step)
     shown: dict[str, Any] = {"belief": text, "certainty": round(certainty, 3), "boxes": []}
-    found = found_boxes(replay, row)
+    found = pictures.found_boxes(replay, row)
     if trace.windows is not None:
-        window = trace.windows[row, step]
-        sizes = Sensor(scales=trace.glimpses[step].shape[1] // spec.channels, zoom=replay.zoom).sizes(
-            window[2:]
-        )
-        shown |= {
-            "boxes": _boxes(torch.cat([middles(window) - sizes / 2, sizes], 1)),
-            "saw": data_url(sensor_view(replay, row, step)),
-        }
+        window, scales = trace.windows[row, step], 1
+        if step < len(trace.glimpses) and (not photo or step in pictures.close_looks(replay, row)):
+            scales = 1 if photo else trace.glimpses[step].shape[1] // spec.channels
+            shown["saw"] = data_url(pictures.sensor_view(replay, row, step, scales), photo)
+        sizes = Sensor(scales=scales, zoom=replay.zoom).sizes(window[2:])
+        shown["boxes"] = _rounded(torch.cat([middles(window) - sizes / 2, sizes], 1))
     elif trace.maps is not None:
         rows, columns = trace.maps.shape[2:]
         tint = Image.new("RGB", (2 * columns, 2 * rows), colour)
-        tint.putalpha(heat(trace.maps[row, step], tint.size))
-        shown |= {"map": data_url(tint), "boxes": [] if found is None else _boxes(found[step : step + 1])}
+        tint.putalpha(pictures.heat(trace.maps[row, step], tint.size, spec.direction))
+        shown |= {"map": data_url(tint), "boxes": [] if found is None else _rounded(found[step : step + 1])}
     elif found is not None:
-        shown["boxes"] = _boxes(found)
+        shown["boxes"] = _rounded(found)
     return shown
 
 
+def _play(replay: Replay, row: int, colour: str) -> dict[str, Any]:
+    spec, windows = replay.spec, replay.trace.windows
+    steps = [_step(replay, row, step, colour) for step in range(pictures.step_count(replay, row))]
+    if windows is not None and pictures.shows_photos(replay):
+        turns, side = pictures.close_looks(replay, row), _TAG * spec.width
+        places = tag_places(windows[row, turns], (spec.width, spec.height), (side, side))
+        for turn, place in zip(turns, _rounded(places), strict=True):
+            steps[turn]["tag"] = [*place, side]
+    return {"answer": replay.answer(row), "steps": steps}
+
+
 def playback(board: Board, budget: int) -> dict[str, Any]:
-    """Takes scenes until `budget` bytes are spent: in turn a disputed one, and one that all got right."""
-    replays = [row.replay for row in board.rows]
-    first = replays[0]
-    missed = [
-        sum(replay.answer(row) != first.label(row) for replay in replays)
-        for row in range(len(first.scenes.labels))
-    ]
-    hard = [row for row, count in enumerate(missed) if count]
-    easy = [row for row, count in enumerate(missed) if not count]
-    scenes = []
+    """Takes scenes until `budget` bytes are spent: in turn one that all got right, and a disputed one."""
+    first = board.replays[0][1]
+    spec, photo, scenes = first.spec, pictures.shows_photos(first), []
+    easy, hard = [], []
+    for row in range(first.size):
+        right = all(replay.answer(row) == first.label(row) for _, replay in board.replays)
+        (easy if right else hard).append(row)
     for row in [row for pair in zip_longest(easy, hard) for row in pair if row is not None][:_MOST_SCENES]:
-        image = first.scenes.images[row]
-        plays = [
-            {
-                "answer": r.answer(row),
-                "steps": [_step(r, row, s, agent.look[0]) for s in range(step_count(r, row))],
-            }
-            for agent, r in zip(board.rows, replays, strict=True)
-        ]
         scene = {
             "label": first.label(row),
-            "image": data_url(to_picture(image, min(1, _LARGEST / max(image.shape)))),
-            "plays": plays,
+            "image": data_url(to_picture(pictures.plain_scene(first, row)), photo),
+            "plays": [_play(replay, row, agent.look.colour) for agent, replay in board.replays],
         }
         if (budget := budget - len(json.dumps(scene))) < 0 and scenes:
             break
         scenes.append(scene)
     agents = [
-        {"name": row.label, "colour": row.look[0], "path": row.replay.trace.windows is not None}
-        for row in board.rows
+        {"name": row.label, "colour": row.look.colour, "path": replay.trace.windows is not None}
+        for row, replay in board.replays
     ]
-    return {"width": first.spec.width, "height": first.spec.height, "agents": agents, "scenes": scenes}
+    shape = {"width": spec.width, "height": spec.height, "photo": photo, "sequence": spec.sequence}
+    return shape | {"agents": agents, "scenes": scenes}

@@ -2,7 +2,7 @@
 
 // Text only ever enters the page as text nodes, so a label such as <b> stays a label.
 function make(tag, attributes, ...children) {
-  const drawn = ["svg", "image", "rect", "polyline"].includes(tag);
+  const drawn = ["svg", "image", "rect", "polyline", "text"].includes(tag);
   const node = drawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   node.append(...children);
@@ -27,84 +27,139 @@ function sortable(table) {
   }));
 }
 
-function player(data, scene, index, turn) {
-  const agent = data.agents[index];
-  const { answer, steps } = scene.plays[index];
-  const sofar = steps.slice(0, turn);
-  const step = sofar.at(-1);
-  const whole = { width: data.width, height: data.height, preserveAspectRatio: "none" };
-  const view = make("svg", { viewBox: `0 0 ${data.width} ${data.height}`, role: "img", "aria-label": `Where ${agent.name} looks` },
-    make("image", { href: scene.image, class: "scene", ...whole }));
-  if (step.map) view.append(make("image", { href: step.map, ...whole }));
-  if (agent.path) {
-    const centres = sofar.map(({ boxes: [[x, y, w, h]] }) => `${x + w / 2},${y + h / 2}`);
-    view.append(make("polyline", { points: centres.join(" ") }));
-  }
-  step.boxes.forEach(([x, y, width, height], scale) =>
-    view.append(make("rect", { x, y, width, height, class: agent.path && scale ? "wider" : "" })));
-
-  const right = answer === scene.label;
-  const verdict = turn >= steps.length
-    ? make("p", { class: right ? "right" : "wrong" }, "Answer ", make("code", {}, answer), right ? " ✓ right" : " ✗ wrong")
-    : step.belief
-      ? make("p", {}, "Believes ", make("code", {}, step.belief), ` (${Math.round(100 * step.certainty)}%)`)
-      : make("p", {}, "No belief yet");
-  const saw = step.saw ? [make("p", { class: "quiet" }, "The sensor saw"), make("img", { src: step.saw, alt: "The glimpse" })] : [];
-  return make("figure", { class: "player", style: `--agent: ${agent.colour}` }, make("figcaption", {}, agent.name), view, verdict, ...saw);
+function legend(plots) {
+  const buttons = [...plots.querySelectorAll(".legend button")];
+  buttons.forEach((button) => button.addEventListener("click", () => {
+    const picked = button.getAttribute("aria-pressed") === "false";
+    buttons.forEach((other) => other.setAttribute("aria-pressed", picked && other === button));
+    plots.querySelectorAll("[data-row]").forEach((mark) => mark.classList.toggle("faint", picked && mark.dataset.row !== button.value));
+  }));
 }
 
-function replay(root) {
+const box = ([x, y, width, height], kind = "") => make("rect", { x, y, width, height, class: kind });
+const label = (...parts) => make("code", { dir: "auto" }, ...parts);
+
+function view(data, scene, agent, sofar) {
+  const step = sofar.at(-1);
+  const whole = { width: data.width, height: data.height, preserveAspectRatio: "none" };
+  const drawn = make("svg", { viewBox: `0 0 ${data.width} ${data.height}`, role: "img", "aria-label": `Where ${agent.name} looks` },
+    make("image", { href: scene.image, class: "scene", ...whole }));
+  if (step.map) drawn.append(make("image", { href: step.map, ...whole }));
+  if (agent.path && data.photo) {
+    sofar.forEach(({ boxes, tag }, turn) => {
+      if (!tag) return;
+      const [x, y, side] = tag;
+      drawn.append(box(boxes[0]), make("text", { x: x + side / 2, y: y + side / 2, "font-size": side * 0.85 }, turn + 1));
+    });
+    return drawn;
+  }
+  if (agent.path) {
+    const centres = sofar.map(({ boxes: [[x, y, w, h]] }) => `${x + w / 2},${y + h / 2}`);
+    drawn.append(make("polyline", { points: centres.join(" ") }));
+  }
+  drawn.append(...step.boxes.map((one, scale) => box(one, agent.path && scale ? "wider" : "")));
+  return drawn;
+}
+
+// A sequence's characters that differ from the other's are marked.
+function marked(data, text, other) {
+  const others = [...other];
+  return data.sequence ? [...text].map((sign, place) => (sign === others[place] ? sign : make("mark", {}, sign))) : [text];
+}
+
+function verdict(data, truth, { answer, steps }, turn) {
+  const { belief, certainty } = steps[Math.min(turn, steps.length) - 1];
+  const sure = ` (${Math.round(100 * certainty)}%)`;
+  if (turn < steps.length) return belief ? make("p", {}, "Believes ", label(belief), sure) : make("p", {}, "No belief yet");
+  if (answer === truth) return make("p", { class: "right" }, "✓ ", label(answer), sure);
+  const given = answer ? label(...marked(data, answer, truth)) : "No answer";
+  return make("p", { class: "wrong" }, "✗ ", given, `${sure}, truly `, label(...marked(data, truth, answer)));
+}
+
+function player(data, scene, index, turn) {
+  const [agent, play] = [data.agents[index], scene.plays[index]];
+  const sofar = play.steps.slice(0, turn);
+  const seen = sofar.map(({ saw }, step) => saw && (data.photo || step === sofar.length - 1) &&
+    make("span", {}, make("img", { src: saw, alt: `What the sensor saw at step ${step + 1}` }), data.photo ? step + 1 : ""));
+  return make("figure", { class: "player", style: `--agent: ${agent.colour}` },
+    make("figcaption", {}, agent.name), view(data, scene, agent, sofar), verdict(data, scene.label, play, turn),
+    ...(agent.path ? [make("div", { class: "saw" }, ...seen.filter(Boolean))] : []));
+}
+
+const FILTERS = {
+  all: () => true,
+  disagree: (scene) => new Set(scene.plays.map((one) => one.answer)).size > 1,
+  wrong: (scene) => scene.plays.some((one) => one.answer !== scene.label),
+};
+
+// One state is behind both the controls and the pictures. The browser's history keeps it, for Back.
+function replay(root, number) {
   const data = JSON.parse(root.querySelector("script").textContent);
   const [filter, chooser, play, slider] = ["filter", "scene", "play", "step"].map((name) => root.querySelector(`[name=${name}]`));
   const players = root.querySelector(".players");
-  const filters = {
-    all: () => true,
-    disagree: (scene) => new Set(scene.plays.map((one) => one.answer)).size > 1,
-    wrong: (scene) => scene.plays.some((one) => one.answer !== scene.label),
-  };
+  const opening = data.photo ? Infinity : 2;
+  const state = { filter: "all", scene: 0, step: opening, ...history.state?.[number] };
   let timer = null;
-  if (data.width > 1.5 * data.height) players.style.setProperty("--player", "22rem");
+  players.classList.toggle("wide", data.width > 1.5 * data.height);
+  players.classList.toggle("photos", data.photo);
 
-  function draw() {
-    const scene = data.scenes[chooser.value];
-    root.querySelector("output").textContent = scene ? `${slider.value} of ${slider.max}` : "";
-    if (!scene) return players.replaceChildren(make("p", {}, "There is no such scene among those kept."));
-    players.replaceChildren(...data.agents.map((_, index) => player(data, scene, index, Number(slider.value))));
+  function show(changes) {
+    Object.assign(state, changes);
+    const listed = [...data.scenes.keys()].filter((index) => FILTERS[state.filter](data.scenes[index]));
+    if (!listed.includes(state.scene)) state.scene = listed.find((index) => index > state.scene) ?? listed.at(-1) ?? state.scene;
+    const scene = listed.length ? data.scenes[state.scene] : null;
+    const last = scene ? Math.max(...scene.plays.map((one) => one.steps.length)) : 1;
+    if (scene) state.step = Math.max(1, Math.min(state.step, last));
+    if (state.step === last) pause();
+    if (String([...chooser.options].map((option) => option.value)) !== String(listed)) {
+      chooser.replaceChildren(...listed.map((index) => make("option", { value: index }, `${index + 1}: ${data.scenes[index].label}`)));
+    }
+    [filter.value, chooser.value, slider.max, slider.value] = [state.filter, state.scene, last, state.step];
+    chooser.disabled = play.disabled = slider.disabled = !scene;
+    root.querySelector("output").textContent = scene ? `${state.step} of ${last}` : "";
+    players.replaceChildren(...(scene
+      ? data.agents.map((_, index) => player(data, scene, index, state.step))
+      : [make("p", {}, "There is no such scene among those kept.")]));
   }
-  function stop() {
+  function pause() {
     clearInterval(timer);
     timer = null;
     play.textContent = "Play";
   }
-  function open() {
-    stop();
-    const scene = data.scenes[chooser.value];
-    play.disabled = slider.disabled = !scene;
-    slider.max = scene ? Math.max(...scene.plays.map((one) => one.steps.length)) : 1;
-    slider.value = Math.min(2, slider.max);
-    draw();
-  }
-  function list() {
-    chooser.replaceChildren(...data.scenes.flatMap((scene, index) =>
-      filters[filter.value](scene) ? [make("option", { value: index }, `${index + 1}: ${scene.label}`)] : []));
-    open();
+  function choose(changes) {
+    pause();
+    show(changes);
+    history.replaceState({ ...history.state, [number]: state }, "");
   }
   play.addEventListener("click", () => {
-    if (timer) return stop();
-    slider.value = 1;
-    draw();
+    if (timer) return choose({});
     play.textContent = "Pause";
-    timer = setInterval(() => {
-      slider.stepUp();
-      draw();
-      if (slider.value === slider.max) stop();
-    }, 700);
+    timer = setInterval(() => show({ step: state.step + 1 }), 700);
+    show({ step: state.step < Number(slider.max) ? state.step : 1 });
   });
-  filter.addEventListener("change", list);
-  chooser.addEventListener("change", open);
-  slider.addEventListener("input", () => { stop(); draw(); });
-  list();
+  filter.addEventListener("change", () => choose({ filter: filter.value }));
+  chooser.addEventListener("change", () => choose({ scene: Number(chooser.value), step: opening }));
+  slider.addEventListener("input", () => choose({ step: Number(slider.value) }));
+  addEventListener("pageshow", () => show({}));
+  show({});
+  return { root, move: (by) => choose({ step: state.step + by }) };
+}
+
+function onScreen(node) {
+  const { top, bottom } = node.getBoundingClientRect();
+  return Math.min(bottom, innerHeight) - Math.max(top, 0);
 }
 
 document.querySelectorAll("table.results").forEach(sortable);
-document.querySelectorAll(".replay").forEach(replay);
+document.querySelectorAll(".plots").forEach(legend);
+const replays = [...document.querySelectorAll(".replay")].map(replay);
+
+// The arrows move the replay that is most in view, unless they are scrolling a table.
+addEventListener("keydown", (event) => {
+  const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  const [seen] = replays.filter(({ root }) => onScreen(root) > 0).sort((a, b) => onScreen(b.root) - onScreen(a.root));
+  const chosen = replays.find(({ root }) => root.contains(event.target) && onScreen(root) > 0) ?? seen;
+  if (!by || !chosen || event.altKey || event.ctrlKey || event.metaKey || event.target.matches(".scroll")) return;
+  event.preventDefault();
+  chosen.move(by);
+});

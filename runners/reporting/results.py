@@ -1,53 +1,49 @@
-"""Finished runs, grouped for comparison: seeds into rows, and rows that share test scenes into boards."""
+"""Finished runs, grouped for comparison: seeds into rows, and rows that share their data into boards."""
 
 import statistics
-import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
+import numpy as np
+import torch
 from scipy import stats
 
-from ...envs.usage.console import notice
-from ...envs.usage.errors import UsageError
+from ...attention import digest
 from ..store.config import RunConfig, with_settings
-from ..store.folder import CONFIG, RunFolder
-from ..store.records import Record
+from ..store.records import Record, against_commonest
 from ..store.replay import Replay, load_replay
+from .looks import LOOKS, Look, looks
+from .reading import Result
 
 T = TypeVar("T")
 
-# From the colour-blind-safe sets of Okabe and Ito, and of Tol. Each comes with its own marker too.
-_LOOKS = {
-    "soft": ("#0072B2", "o"),
-    "ram": ("#E69F00", "s"),
-    "cram": ("#009E73", "D"),
-    "scout": ("#D55E00", "^"),
-    "cnn": ("#CC79A7", "v"),
-    "dram": ("#56B4E9", "P"),
-    "draw": ("#999933", "X"),
-    "crop": ("#AA4499", "p"),
-    "ram-random": ("#888888", "<"),
-    "ram-oracle": ("#44AA99", ">"),
-}
-_SPARE = [(colour, marker) for colour in ("#EE3377", "#8877DD", "#117733", "#CC6677") for marker in "*hd"]
+ACCURACY = "character_accuracy"
+"""What rows are ranked by. With one symbol to a label, it is plain accuracy."""
+_KEPT_IN_FORMAT_1 = 10  # confusions
 
 
-class Result(NamedTuple):
-    folder: RunFolder
-    config: RunConfig
-    record: Record
+def margin(values: Sequence[float]) -> float | None:
+    """Half the width of the Student-t 95% interval of the mean."""
+    if len(values) < 2:
+        return None
+    return float(stats.t.ppf(0.975, len(values) - 1)) * statistics.stdev(values) / len(values) ** 0.5
+
+
+def interval(mean: float, margin: float) -> tuple[float, float]:
+    """Of a share, which cannot leave 0 to 1."""
+    return max(mean - margin, 0.0), min(mean + margin, 1.0)
 
 
 @dataclass
 class Row:
-    """One agent with one set of settings, over its seeds."""
+    """One agent with one set of settings and one version of its code, over its seeds."""
 
     label: str
     results: list[Result]
+    look: Look
 
     @property
     def config(self) -> RunConfig:
@@ -58,14 +54,13 @@ class Row:
         return self.results[0].record
 
     @property
-    def look(self) -> tuple[str, str]:
-        """The agent's colour and marker, the same in every report."""
-        return _LOOKS.get(self.config.agent) or _SPARE[zlib.crc32(self.config.agent.encode()) % len(_SPARE)]
-
-    @property
     def contends(self) -> bool:
         """Agents that are shown the boxes are yardsticks, and win nothing."""
         return self.record.supervision != "given the boxes"
+
+    @property
+    def accuracy(self) -> float:
+        return statistics.fmean(self.values(ACCURACY))
 
     @cached_property
     def replay(self) -> Replay:
@@ -79,21 +74,38 @@ class Row:
         return statistics.fmean(values) if (values := self.values(metric, split)) else None
 
     def margin(self, metric: str) -> float | None:
-        """Half the width of the Student-t 95% interval over seeds."""
-        if len(values := self.values(metric)) < 2:
-            return None
-        return float(stats.t.ppf(0.975, len(values) - 1)) * statistics.stdev(values) / len(values) ** 0.5
+        return margin(self.values(metric))
 
-    def confusions(self) -> list[tuple[tuple[str, str], int]]:
+    @cached_property
+    def by_scene(self) -> np.ndarray | None:
+        """Each test scene's accuracy, as the mean over seeds, if every seed kept it."""
+        kept = [shares for result in self.results if (shares := result.record.by_scene()) is not None]
+        return np.mean(kept, 0) if len(kept) == len(self.results) else None
+
+    def confusions(self) -> Counter[tuple[str, str]] | None:
+        """Counts of true symbol and answer over all seeds. Lists that were cut short cannot be added."""
+        records = [result.record for result in self.results]
+        if len(records) > 1 and any(
+            not r.classes and len(r.confusions) == _KEPT_IN_FORMAT_1 for r in records
+        ):
+            return None
         counts: Counter[tuple[str, str]] = Counter()
+        for record in records:
+            counts.update({(true, given): count for true, given, count in record.confusions})
+        return counts
+
+    def recalls(self) -> dict[str, float]:
+        """For each class or symbol, the share that was read rightly, as the mean over seeds."""
+        shares = defaultdict(list)
         for result in self.results:
-            counts.update({(true, given): count for true, given, count in result.record.confusions})
-        return counts.most_common(3)
+            for name, (right, total) in result.record.classes.items():
+                shares[name].append(right / total)
+        return {name: statistics.fmean(values) for name, values in shares.items()}
 
 
 @dataclass
 class Board:
-    """The rows that were scored on the same test scenes."""
+    """The rows that were trained on the same data, and scored on the same test scenes."""
 
     title: str
     rows: list[Row]
@@ -106,33 +118,52 @@ class Board:
     def accuracy_name(self) -> str:
         return "character accuracy" if self.sequence else "accuracy"
 
+    @property
+    def scenes(self) -> int:
+        return self.rows[0].record.scenes
 
-def run_folders(folder: Path) -> list[RunFolder]:
-    return [RunFolder(file.parent) for file in sorted(folder.glob(f"*/{CONFIG}"))]
+    def shared(self, metric: str) -> float | None:
+        """A figure of the test scenes alone, from any row that has it."""
+        return next((value for row in self.rows for value in row.values(metric)), None)
+
+    @cached_property
+    def majority(self) -> float | None:
+        """The share of scenes with the commonest label. If no run recorded it, a replay may hold them all."""
+        if recorded := self.shared("majority_accuracy"):
+            return recorded
+        labels = self.rows[0].replay.scenes.labels
+        return (
+            int(labels.unique(dim=0, return_counts=True)[1].max()) / self.scenes
+            if len(labels) == self.scenes
+            else None
+        )
+
+    def no_better(self, row: Row) -> str | None:
+        """Says so if the row is not clearly above the commonest answer."""
+        floor = self.shared("majority_characters") or self.majority
+        return against_commonest(
+            {ACCURACY: row.accuracy, "scenes": self.scenes, "majority_characters": floor}
+        )
+
+    @cached_property
+    def replays(self) -> list[tuple[Row, Replay]]:
+        """Each row's, cut down to the scenes that all of them kept, in one order. A row that has none of
+        the others' scenes is left out."""
+        places = [(row, _places(row.replay)) for row in self.rows]
+        common = list(places[0][1])
+        for _, kept in places:
+            common = [key for key in common if key in kept] or common
+        return [
+            (row, row.replay.take(torch.tensor([kept[key] for key in common])))
+            for row, kept in places
+            if common[0] in kept
+        ]
 
 
-def read_results(folder: Path) -> list[Result]:
-    """Runs that are unfinished or damaged are named, and left out."""
-    results = []
-    for run in run_folders(folder):
-        try:
-            if run.finished:
-                results.append(Result(run, run.config(), run.record()))
-            else:
-                notice(f"{run.path} is unfinished, and left out.")
-        except UsageError as error:
-            notice(f"Left out: {error}")
-    order = list(_LOOKS)
-    return sorted(
-        results,
-        key=lambda r: (
-            r.config.task,
-            order.index(r.config.agent) if r.config.agent in order else len(order),
-            r.config.agent,
-            [(len(v), v) for v in r.config.overrides.values()],
-            r.config.seed,
-        ),
-    )
+def _places(replay: Replay) -> dict[int, int]:
+    """Where each scene stands in the replay, by its content."""
+    images = replay.scenes.images
+    return {hash((digest(images[n : n + 1]), replay.label(n))): n for n in range(replay.size)}
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -152,15 +183,15 @@ def _told_apart(names: list[str], *details: list[str]) -> list[str]:
     return names
 
 
-def _label(config: RunConfig, common: set[tuple[str, str]]) -> str:
-    """The agent with the settings that tell it from the board's others."""
-    own = {k: v for k, v in config.overrides.items() if not k.startswith("task.") and (k, v) not in common}
-    return with_settings(config.agent, own)
+def _common(results: list[Result]) -> set[tuple[str, str]]:
+    """The settings that were typed for all of them."""
+    return set.intersection(*(set(result.config.overrides.items()) for result in results))
 
 
-def _title(config: RunConfig) -> str:
-    pairs = (f"{k.removeprefix('task.')}={v}" for k, v in config.overrides.items() if k.startswith("task."))
-    return " ".join([config.task_title, *pairs])
+def _title(results: list[Result]) -> str:
+    config, common = results[0].config, _common(results)
+    pairs = (pair for pair in config.overrides.items() if pair in common and pair[0].startswith("task."))
+    return " ".join([config.task_title, *(f"{key.removeprefix('task.')}={value}" for key, value in pairs)])
 
 
 def _rows(results: list[Result]) -> list[Row]:
@@ -169,16 +200,39 @@ def _rows(results: list[Result]) -> list[Row]:
         list({r.config.seed: r for r in group}.values())
         for group in _grouped(results, lambda r: r.config.recipe)
     ]
-    configs = [group[0].config for group in groups]
-    common = set.intersection(*(set(config.overrides.items()) for config in configs))
-    names = [_label(config, common) for config in configs]
-    details = ([getattr(config, name) for config in configs] for name in ("preset", "budget", "recipe"))
-    return list(map(Row, _told_apart(names, *details), groups))
+    configs, common = [group[0].config for group in groups], _common(results)
+    names = [with_settings(c.agent, dict(p for p in c.overrides.items() if p not in common)) for c in configs]
+    labels = _told_apart(
+        names,
+        [config.preset for config in configs],
+        [config.budget for config in configs],
+        [f"code {config.code or 'not recorded'}" for config in configs],
+        [config.recipe for config in configs],
+    )
+    return list(map(Row, labels, groups, looks([config.agent for config in configs])))
+
+
+def in_order(results: list[Result]) -> list[Result]:
+    """By task, then the agents as the manual lists them, then settings and seeds."""
+    order = list(LOOKS)
+    return sorted(
+        results,
+        key=lambda r: (
+            r.config.task,
+            order.index(r.config.agent) if r.config.agent in order else len(order),
+            r.config.agent,
+            [(len(v), v) for v in r.config.overrides.values()],
+            r.config.seed,
+        ),
+    )
 
 
 def boards(results: list[Result]) -> list[Board]:
-    groups = _grouped(results, lambda result: result.record.test_fingerprint)
-    names = [_title(group[0].config) for group in groups]
-    counts = [f"{group[0].record.test['scenes']:,} scenes" for group in groups]
-    titles = _told_apart(names, counts, [group[0].record.test_fingerprint[:6] for group in groups])
+    groups = _grouped(results, lambda r: (r.record.test_fingerprint, r.record.scenes, r.config.fingerprint))
+    titles = _told_apart(
+        list(map(_title, groups)),
+        [f"{group[0].record.scenes:,} scenes" for group in groups],
+        [f"test data {group[0].record.test_fingerprint[:6]}" for group in groups],
+        [f"training data {group[0].config.fingerprint[-6:]}" for group in groups],
+    )
     return [Board(title, _rows(group)) for title, group in zip(titles, groups, strict=True)]

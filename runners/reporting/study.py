@@ -12,14 +12,16 @@ from rich.text import Text
 from ...envs.usage.console import printable
 from ...envs.usage.errors import UsageError
 from ..scoring import pictures
-from ..store.folder import CONFIG, LOCK, slug, write_whole
+from ..store.folder import CONFIG, LOCK, slug
 from ..store.replay import Replay
 from . import tables
 from .figures import charts
 from .findings import cautions, findings
+from .outputs import PAGE, write_outputs
 from .page import page, summary_html
-from .playback import data_url
-from .results import Board, Result, boards, read_results, run_folders
+from .playback import data_url, encoded
+from .reading import Result, read_results, run_folders
+from .results import Board, boards, in_order
 
 _PICTURED_AGENTS, _PICTURED_SCENES = 10, 5
 
@@ -29,22 +31,27 @@ class Study:
 
     def __init__(self, path: str | os.PathLike[str], failures: Mapping[str, str] | None = None) -> None:
         self.path = Path(path)
+        self.page = self.path / PAGE
+        """Where `report` writes the page: under another name, if a file of the user's has this one."""
         self.failures = dict(failures or {})
         """Why each failed run of the last `compare` failed."""
         if (self.path / CONFIG).exists():
             raise UsageError(f"{self.path} is a single run: give the folder that holds it")
-        found = read_results(self.path)
+        found, problems = read_results(self.path)
+        self.problems = problems
+        """What is wrong with each damaged run."""
         if not found:
             raise UsageError(
                 f"there are no finished runs in {self.path}: make some with `glimpsegym compare --out`"
             )
+        found = in_order(found)
         self._boards = boards(found)
         self.results = list(map(_flat, found))
         """The contents of `results.json`: one object per run."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
         for board in self._boards:
-            yield Text(f"{printable(board.title)}: {board.rows[0].mean('scenes'):,.0f} test scenes", "bold")
+            yield Text(f"{printable(board.title)}: {board.scenes:,} test scenes", "bold")
             for table in tables.terminal(board, options.max_width):
                 yield from (table, "")
             yield from (Text(printable(line)) for line in [*findings(board), *cautions(board), ""])
@@ -61,25 +68,25 @@ class Study:
         )
 
     def _write(self) -> None:
-        folder, drawn = self.path, list(map(charts, self._boards))
-        write_whole(folder / "results.json", json.dumps(self.results, indent=1))
-        write_whole(folder / "results.csv", tables.spreadsheet(self.results))
-        write_whole(folder / "results.md", "\n".join(map(_markdown, self._boards)))
-        write_whole(folder / "results.tex", "\n".join(map(tables.latex, self._boards)))
-        (folder / "figures").mkdir(exist_ok=True)
-        for number, (board, svgs) in enumerate(zip(self._boards, drawn, strict=True)):
+        drawn = list(map(charts, self._boards))
+        files: dict[str, str | bytes] = {
+            "results.json": json.dumps(self.results, indent=1),
+            "results.csv": tables.spreadsheet(self.results),
+            "results.md": "\n".join(map(_markdown, self._boards)),
+            "results.tex": "\n".join(tables.latex(board, cautions(board)) for board in self._boards),
+            "replay.gif": pictures.animation(*_pictured(self._boards[0])),
+            PAGE: page(self.path.resolve().name, self._boards, drawn, self.failures, self.problems),
+        }
+        for number, (board, made) in enumerate(zip(self._boards, drawn, strict=True)):
             suffix = f"-{number + 1}-{slug(board.title)}" if number else ""
-            for name, svg in svgs.items():
-                write_whole(folder / "figures" / f"{name}{suffix}.svg", svg)
-            pictures.side_by_side(*_pictured(board)).save(folder / f"glimpses{suffix}.png")
-            if not number:
-                pictures.save_animation(*_pictured(board), folder / "replay.gif")
-        write_whole(folder / "report.html", page(folder.resolve().name, self._boards, drawn, self.failures))
+            files |= {f"figures/{name}{suffix}.svg": chart.with_legend for name, chart in made.items()}
+            files[f"glimpses{suffix}.png"] = encoded(pictures.side_by_side(*_pictured(board)), "png")
+        self.page = write_outputs(self.path, files)[PAGE]
 
 
 def _pictured(board: Board) -> tuple[dict[str, Replay], range]:
-    replays = {row.label: row.replay for row in board.rows[:_PICTURED_AGENTS]}
-    return replays, range(min(_PICTURED_SCENES, len(board.rows[0].replay.scenes.images)))
+    replays = {row.label: replay for row, replay in board.replays[:_PICTURED_AGENTS]}
+    return replays, range(min(_PICTURED_SCENES, board.replays[0][1].size))
 
 
 def _markdown(board: Board) -> str:
@@ -91,16 +98,24 @@ def _markdown(board: Board) -> str:
 
 def _flat(result: Result) -> dict[str, Any]:
     folder, config, record = result
-    names = {"agent": config.agent, "task": config.task, "seed": config.seed, "run": folder.path.name}
-    setup = {"preset": config.preset, "settings": config.overrides, "budget": config.budget}
-    return (
-        names
-        | record.test
-        | setup
-        | record.model_dump(
-            include={"steps", "seconds", "supervision", "rule", "test_fingerprint", "validation"}
-        )
-    )
+    return {
+        **{"agent": config.agent, "task": config.task, "seed": config.seed, "run": folder.path.name},
+        **record.test,
+        **{"preset": config.preset, "settings": config.overrides, "budget": config.budget},
+        **{"code": config.code, "training_fingerprint": config.fingerprint},
+        **record.model_dump(
+            include={
+                "steps",
+                "seconds",
+                "supervision",
+                "rule",
+                "test_fingerprint",
+                "validation",
+                "confusions",
+            }
+        ),
+        "recalls": {name: right / total for name, (right, total) in record.classes.items()},
+    }
 
 
 def check_outputs(folder: Path) -> None:

@@ -1,10 +1,8 @@
 """A board as a table, for the terminal, Markdown, LaTeX and spreadsheets. Users' text stays text in each."""
 
-import csv
-import io
 import re
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rich import box
@@ -12,24 +10,29 @@ from rich.table import Table
 from rich.text import Text
 
 from ...envs.usage.console import printable
+from ..store.cells import UTF8_MARK, csv_text
 from .published import published
-from .results import Board, Row
+from .results import ACCURACY, Board, Row, interval
 
 
 class Cell(NamedTuple):
     text: str
     value: float | None = None
     """What it sorts by, if it is a number."""
-    note: str = ""
 
 
 class Column(NamedTuple):
     name: str
+    meaning: str
     cells: list[Cell]
 
     @property
     def numeric(self) -> bool:
         return any(cell.value is not None for cell in self.cells)
+
+
+Form = Callable[[float], str]
+percent: Form = "{:.2%}".format
 
 
 def compact(number: float) -> str:
@@ -39,53 +42,85 @@ def compact(number: float) -> str:
     return f"{number / size:.3g}{suffix}"
 
 
-def number_cell(
-    metric: str, form: Callable[[float], str], interval: bool = False, split: str = "test"
-) -> Callable[[Row], Cell]:
-    def cell(row: Row) -> Cell:
-        if (mean := row.mean(metric, split)) is None:
-            return Cell("-")
-        margin = row.margin(metric) if interval else None
-        return Cell(form(mean) + ("" if margin is None else f" ± {form(margin).removesuffix('%')}"), mean)
+def milliseconds(time: float) -> str:
+    return f"{time:.2f}" if time < 1 else f"{time:.1f}"
 
-    return cell
+
+def number(mean: float | None, form: Form, margin: float | None = None) -> Cell:
+    """A share whose interval would pass 0 or 1 is shown with the interval's ends instead."""
+    if mean is None:
+        return Cell("-")
+    if margin is None:
+        return Cell(form(mean), mean)
+    low, high, half = (form(figure).removesuffix("%") for figure in (*interval(mean, margin), margin))
+    return Cell(
+        f"{form(mean)} ± {half}" if margin <= min(mean, 1 - mean) else f"{form(mean)} ({low} to {high})", mean
+    )
+
+
+def _mean(metric: str, form: Form, split: str = "test") -> Callable[[Row], Cell]:
+    return lambda row: number(row.mean(metric, split), form)
+
+
+def _share(metric: str, form: Form = percent) -> Callable[[Row], Cell]:
+    return lambda row: number(row.mean(metric), form, row.margin(metric))
 
 
 def _published(row: Row) -> Cell:
     figure = published(row)
-    return Cell(f"{figure[0]:.2%}", *figure) if figure else Cell("-")
+    return Cell(f"{percent(figure.accuracy)}†", figure.accuracy) if figure else Cell("-")
 
 
-def steps_cell(row: Row) -> Cell:
-    steps = statistics.fmean(result.record.steps for result in row.results)
-    return Cell(f"{steps:,.0f}", steps) if steps else Cell("-")
+def _steps(row: Row) -> Cell:
+    return number(statistics.fmean(result.record.steps for result in row.results) or None, "{:,.0f}".format)
 
 
-def columns(board: Board, only: Sequence[str] | None = None) -> list[Column]:
+def columns(board: Board) -> list[Column]:
     """The columns that have something to show."""
-    percent = "{:.2%}".format
-    makers: dict[str, Callable[[Row], Cell]] = {
-        "agent": lambda row: Cell(row.label + "*" * (not row.contends))
-    }
+    unit = "symbols" if board.sequence else "classes"
+    makers: list[tuple[str, str, Callable[[Row], Cell]]] = [
+        ("agent", "", lambda row: Cell(row.label if row.contends else f"{row.label}*"))
+    ]
     if board.sequence:
-        makers["characters"] = number_cell("character_accuracy", percent, True)
-    makers |= {
-        "whole" if board.sequence else "accuracy": number_cell("sequence_accuracy", percent, True),
-        "validation": number_cell("character_accuracy", percent, split="validation"),
-        "published": _published,
-        "IoU": number_cell("iou", "{:.2f}".format, True),
-        "values read": number_cell("values_read", compact),
-        "FLOPs": number_cell("flops", compact),
-        "parameters": number_cell("parameters", compact),
-        "ms": number_cell("latency_ms", "{:.1f}".format),
-        "steps": steps_cell,
-        "seeds": lambda row: Cell(str(len(row.results)), len(row.results)),
-        "supervision": lambda row: Cell(row.record.supervision),
-        "rule": lambda row: Cell(row.record.rule),
-    }
-    made = (
-        Column(name, list(map(make, board.rows))) for name, make in makers.items() if not only or name in only
-    )
+        makers.append(("characters", "the share of a label's characters that are right", _share(ACCURACY)))
+    makers += [
+        (
+            "whole" if board.sequence else "accuracy",
+            "the share of images whose whole label is right",
+            _share("sequence_accuracy"),
+        ),
+        (
+            "majority",
+            "the same for always giving the commonest answer",
+            lambda _: number(board.majority, percent),
+        ),
+        (
+            "balanced",
+            f"the mean recall over the {unit}, so that rare ones count as much",
+            _mean("balanced_accuracy", percent),
+        ),
+        (
+            "validation",
+            f"{board.accuracy_name} on validation scenes: choose settings by it",
+            _mean(ACCURACY, percent, "validation"),
+        ),
+        ("published", "a paper's own figure", _published),
+        (
+            "IoU",
+            "the overlap of the agent's box, or last window, with the true box",
+            _share("iou", "{:.2f}".format),
+        ),
+        ("values read", "input values that the network gets, per image", _mean("values_read", compact)),
+        ("FLOPs", "arithmetic per image", _mean("flops", compact)),
+        ("parameters", "the network's size", _mean("parameters", compact)),
+        ("ONNX ms", "one image on one thread, exported to ONNX Runtime", _mean("onnx_ms", milliseconds)),
+        ("torch ms", "the same in torch, with Python's overhead", _mean("latency_ms", milliseconds)),
+        ("steps", "training steps taken", _steps),
+        ("seeds", "runs in the row", lambda row: Cell(str(len(row.results)), len(row.results))),
+        ("supervision", "what it learned from", lambda row: Cell(row.record.supervision)),
+        ("rule", "how it learned", lambda row: Cell(row.record.rule)),
+    ]
+    made = (Column(name, meaning, list(map(make, board.rows))) for name, meaning, make in makers)
     return [column for column in made if any(cell.text != "-" for cell in column.cells)]
 
 
@@ -125,8 +160,8 @@ def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text)
 
 
-def markdown(board: Board, only: Sequence[str] | None = None) -> str:
-    table = columns(board, only)
+def markdown(board: Board) -> str:
+    table = columns(board)
     header, *lines = _lines(table, markdown_text)
     rule = ["--:" if column.numeric else "---" for column in table]
     return "".join(f"| {' | '.join(line)} |\n" for line in (header, rule, *lines))
@@ -136,12 +171,13 @@ _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+    | {"†": r"\dag{}"}
 )
 
 
-def latex(board: Board) -> str:
-    """It needs the booktabs package."""
-    table = columns(board)
+def latex(board: Board, notes: list[str]) -> str:
+    """It needs the booktabs package. The `notes` go into its caption."""
+    table, caption = columns(board), " ".join([f"{board.title}.", *notes])
     header, *lines = (
         " & ".join(line) + r" \\" for line in _lines(table, lambda text: text.translate(_LATEX))
     )
@@ -159,7 +195,7 @@ def latex(board: Board) -> str:
         [
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{printable(board.title).translate(_LATEX)}}}",
+            rf"\caption{{{printable(caption).translate(_LATEX)}}}",
             *body,
             r"\end{table}",
             "",
@@ -168,22 +204,15 @@ def latex(board: Board) -> str:
 
 
 def spreadsheet(runs: list[dict[str, Any]]) -> str:
-    """One line per run. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    """One line per run."""
 
     def flat(run: dict[str, Any]) -> dict[str, Any]:
-        cells = run | {
-            f"validation_{name}": run["validation"].get(name)
-            for name in ("sequence_accuracy", "character_accuracy")
-        }
+        cells = {name: value for name, value in run.items() if not isinstance(value, dict | list)}
         cells["settings"] = " ".join(f"{key}={value}" for key, value in run["settings"].items())
-        del cells["validation"]
-        return {
-            k: f"'{v}" if isinstance(v, str) and re.match(r"\s*[=+\-@]|[\t\r]", v) else v
-            for k, v in cells.items()
+        return cells | {
+            f"validation_{name}": run["validation"].get(name) for name in ("sequence_accuracy", ACCURACY)
         }
 
-    text, lines = io.StringIO(), list(map(flat, runs))
-    writer = csv.DictWriter(text, list(dict.fromkeys(name for line in lines for name in line)))
-    writer.writeheader()
-    writer.writerows(lines)
-    return "\ufeff" + text.getvalue()  # the mark tells Excel that it is UTF-8
+    lines = list(map(flat, runs))
+    header = list(dict.fromkeys(name for line in lines for name in line))
+    return UTF8_MARK + csv_text(header, ([line.get(name) for name in header] for line in lines))

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...agents.base import Agent, Trace
+from ...attention import digest
 from ...envs.scenes import Scenes, TaskSpec
 from ..store.records import pack_outcomes
 from .looking import looking
@@ -56,7 +57,7 @@ class Scoreboard:
                 self._columns[name].append(column.cpu().double())
         self._labels.append(labels)
         self._symbols.append(symbols.masked_fill(~spec.spoken(symbols), spec.end))
-        self._digest.update(scenes.images.contiguous().numpy().data)
+        self._digest.update(digest(scenes.images))
         self._digest.update(labels.contiguous().numpy().data)
 
     def column(self, name: str) -> Tensor | None:

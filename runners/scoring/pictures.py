@@ -1,20 +1,29 @@
 """Pictures of traces: numbered windows for hard attention, a heat map and a box per symbol for soft."""
 
+import io
+import math
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 import matplotlib
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
-from ...envs.drawing import COLOURS, draw_boxes, draw_path, to_picture, zoom_for
+from ...attention import pixels
+from ...envs.drawing import TAG, colour_of, draw_boxes, draw_tag, is_large, to_picture, zoom_to_fit
+from ...envs.scenes import Direction
+from ...envs.usage.console import printable
 from ...envs.usage.errors import UsageError
-from ..store.replay import Replay
+from ..store.folder import write_whole
+from ..store.replay import Replay, kept_size
+from .looking import sees_all
 
-_GAP, _LINE = 8, 22
+_GAP, _LINE, _TILE, _CAPTION = 8, 22, 80, 420  # pixels
+_SHEET = 1600  # the most pixels across a contact sheet
 _RIGHT, _WRONG, _PLAIN = "#006B4F", "#B34700", "#222222"
+_HAZE = 120  # of 255: the heat map at its strongest, through which the scene still shows
 
 
 @cache
@@ -30,14 +39,28 @@ def step_count(replay: Replay, row: int) -> int:
     return int(replay.spec.scored(trace.symbols)[row].sum()) if trace.maps is not None else 1
 
 
+def _settled(replay: Replay, row: int, step: int, symbols: int) -> int:
+    """How many of the `symbols` that a glimpse agent believes at `step` it had given as answers before.
+    The last is one of them if an earlier step had it with the very certainty that its answer has."""
+    trace, last = replay.trace, symbols - 1
+    if not symbols or trace.guesses is None or trace.certainties is None:
+        return 0
+    same = trace.guesses[row, :step, last] == trace.symbols[row, last]
+    return symbols if (same & (trace.certainties[row, :step] == trace.confidences[row, last])).any() else last
+
+
 def belief(replay: Replay, row: int, step: int) -> tuple[str, float]:
-    """The label as the agent has it after `step` (from 0), and its certainty of the newest part."""
+    """The label as the agent has it after `step` (from 0), and the probability that it gives all of it."""
     trace, spec = replay.trace, replay.spec
+    if step + 1 >= step_count(replay, row):
+        return replay.answer(row), replay.confidence(row)
     if trace.guesses is not None and trace.certainties is not None:
-        return spec.text(trace.guesses[row, step]), float(trace.certainties[row, step])
+        guess = trace.guesses[row, step]
+        settled = _settled(replay, row, step, int(spec.spoken(guess[None]).sum())) if spec.sequence else 0
+        return spec.text(guess), float(trace.confidences[row, :settled].prod() * trace.certainties[row, step])
     if trace.maps is not None:
-        return spec.text(trace.symbols[row, : step + 1]), float(trace.confidences[row, step])
-    return replay.answer(row), replay.confidence(row)
+        return spec.text(trace.symbols[row, : step + 1]), float(trace.confidences[row, : step + 1].prod())
+    return "", 0.0
 
 
 def found_boxes(replay: Replay, row: int) -> Tensor | None:
@@ -46,40 +69,72 @@ def found_boxes(replay: Replay, row: int) -> Tensor | None:
     return None if boxes is None else boxes[row][replay.spec.spoken(replay.trace.symbols)[row]]
 
 
-def heat(weights: Tensor, size: tuple[int, int]) -> Image.Image:
-    """An attention map as a mask over a picture of `size`.
+def heat(weights: Tensor, size: tuple[int, int], direction: Direction = "ltr") -> Image.Image:
+    """An attention map as a mask over a picture of `size`. Its weakest cell is clear.
 
     A cell of a strided convolution is centred on the first pixel of its block, so the map is moved
-    back by half a cell.
+    back by half a cell: to the right, for an agent that read the image in a mirror.
     """
-    mask = Image.fromarray((200 * weights / weights.max().clamp(min=1e-9)).byte().numpy())
-    across = (mask.width / size[0], 0, 0.5, 0, mask.height / size[1], 0.5)
+    above = weights - weights.min()
+    mask = Image.fromarray((_HAZE * above / above.max().clamp(min=1e-9)).byte().contiguous().numpy())
+    back = -0.5 if direction == "rtl" else 0.5
+    across = (mask.width / size[0], 0, back, 0, mask.height / size[1], 0.5)
     return mask.transform(size, Image.Transform.AFFINE, across, Image.Resampling.BILINEAR)
+
+
+def shows_photos(replay: Replay) -> bool:
+    return replay.spec.native or is_large(replay.spec.width, replay.spec.height)
+
+
+def plain_scene(replay: Replay, row: int) -> Tensor:
+    """The scene's image, shrunk if it is larger than it is drawn."""
+    return pixels(replay.scenes.images[row : row + 1], kept_size(replay.spec))[0]
 
 
 def scene_picture(replay: Replay, row: int, steps: int | None = None) -> Image.Image:
     """Where the agent looked in one scene, up to `steps` steps."""
-    trace, image = replay.trace, replay.scenes.images[row]
+    trace, spec, large = replay.trace, replay.spec, shows_photos(replay)
     steps = min(step_count(replay, row), steps or 10**6)
+    zoom = zoom_to_fit(spec.width, spec.height)
+    picture, boxes = to_picture(plain_scene(replay, row), max(zoom, 1)), found_boxes(replay, row)
     if trace.windows is not None:
-        return draw_path(image, trace.windows[row, :steps])
-    zoom = zoom_for(image)
-    picture, boxes = to_picture(image, zoom), found_boxes(replay, row)
+        draw_boxes(picture, trace.windows[row, :steps] * zoom, large, path=True)
+        return _with_windows(picture, replay, row, steps) if large else picture
     if trace.maps is not None:
-        symbols = min(steps, int(replay.spec.spoken(trace.symbols)[row].sum()))
+        symbols = min(steps, int(spec.spoken(trace.symbols)[row].sum()))
         boxes = None if boxes is None else boxes[:symbols]
         for slot in range(symbols):
-            picture.paste(COLOURS[slot % len(COLOURS)], mask=heat(trace.maps[row, slot], picture.size))
+            picture.paste(colour_of(slot), mask=heat(trace.maps[row, slot], picture.size, spec.direction))
     if boxes is not None:
-        draw_boxes(picture, boxes, zoom, [str(slot + 1) for slot in range(len(boxes))], path=False)
+        draw_boxes(picture, boxes * zoom, large)
     return picture
+
+
+def close_looks(replay: Replay, row: int) -> list[int]:
+    """The steps whose window is a part of the image, and not a glance at all of it."""
+    windows = replay.trace.windows
+    steps = range(min(step_count(replay, row), len(replay.trace.glimpses)))
+    return [] if windows is None else [s for s in steps if not sees_all(windows[row, s], replay.spec)]
+
+
+def _with_windows(photo: Image.Image, replay: Replay, row: int, steps: int) -> Image.Image:
+    """Each window enlarged beside the photo, under its number. Room is kept for the steps to come."""
+    turns, width, height = close_looks(replay, row), _TILE + _GAP // 2, _TILE + TAG[1]
+    down = max(1, photo.height // height)
+    size = photo.width + math.ceil(len(turns) / down) * width, max(photo.height, height)
+    sheet = Image.new("RGB", size, "white")
+    sheet.paste(photo)
+    for place, turn in enumerate(turn for turn in turns if turn < steps):
+        x, y = photo.width + _GAP // 2 + place // down * width, place % down * height
+        tile = ImageOps.contain(sensor_view(replay, row, turn, 1), (_TILE, _TILE), Image.Resampling.BICUBIC)
+        sheet.paste(tile, (x, y + TAG[1]))
+        draw_tag(sheet, (x, y), turn)
+    return sheet
 
 
 def _panel(replay: Replay, row: int, steps: int | None) -> Image.Image:
     """The scene over its caption: the answer, and the label if that is known and differs."""
     picture = scene_picture(replay, row, steps)
-    panel = Image.new("RGB", (picture.width, picture.height + _LINE), "white")
-    panel.paste(picture)
     answer, label = replay.answer(row), replay.label(row)
     if steps and steps < step_count(replay, row):
         caption, colour = belief(replay, row, steps - 1)[0] + "…", _PLAIN
@@ -87,6 +142,10 @@ def _panel(replay: Replay, row: int, steps: int | None) -> Image.Image:
         caption, colour = (f"{answer} ✓", _RIGHT) if answer == label else (f"{answer} ✗ {label}", _WRONG)
     else:
         caption, colour = answer, _PLAIN
+    caption = printable(caption)
+    width = max(picture.width, min(_CAPTION, round(_font().getlength(caption)) + 4))
+    panel = Image.new("RGB", (width, picture.height + _LINE), "white")
+    panel.paste(picture)
     ImageDraw.Draw(panel).text((2, picture.height + 3), caption, colour, _font())
     return panel
 
@@ -104,8 +163,8 @@ def _grid(panels: Sequence[Image.Image], columns: int, titles: Sequence[str] = (
 
 def contact_sheet(replay: Replay, count: int = 12) -> Image.Image:
     """One agent on several scenes."""
-    panels = [_panel(replay, row, None) for row in range(min(count, len(replay.scenes.images)))]
-    return _grid(panels, min(len(panels), max(1, 1300 // (panels[0].width + _GAP))))
+    panels = [_panel(replay, row, None) for row in range(min(count, replay.size))]
+    return _grid(panels, min(len(panels), max(1, _SHEET // (max(panel.width for panel in panels) + _GAP))))
 
 
 def side_by_side(replays: Mapping[str, Replay], rows: Sequence[int], steps: int | None = None) -> Image.Image:
@@ -117,22 +176,29 @@ def side_by_side(replays: Mapping[str, Replay], rows: Sequence[int], steps: int 
     )
 
 
-def save_animation(replays: Mapping[str, Replay], rows: Sequence[int], file: Path) -> None:
+def animation(replays: Mapping[str, Replay], rows: Sequence[int]) -> bytes:
     """A GIF that plays each scene a step at a time, and rests on the answer."""
-    frames, durations = [], []
+    sheets, durations = [], []
     for row in rows:
         longest = max(step_count(replay, row) for replay in replays.values())
-        frames += [side_by_side(replays, [row], steps) for steps in range(1, longest + 1)]
+        sheets += [side_by_side(replays, [row], steps) for steps in range(1, longest + 1)]
         durations += [500] * (longest - 1) + [1600]
-    frames[0].save(
-        file,
-        "GIF",
-        comment=b"glimpsegym",
-        save_all=True,
-        append_images=frames[1:],
-        duration=durations,
-        loop=0,
+    size = max(sheet.width for sheet in sheets), max(sheet.height for sheet in sheets)
+    frames = [Image.new("RGB", size, "white") for _ in sheets]
+    for frame, sheet in zip(frames, sheets, strict=True):
+        frame.paste(sheet)
+    # One palette for all, so that a frame holds only what changed.
+    palette = _grid(frames[:: max(1, len(frames) // 12)], 1).quantize(method=Image.Quantize.FASTOCTREE)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    data = io.BytesIO()
+    first.save(
+        data, "GIF", comment=b"glimpsegym", save_all=True, append_images=rest, duration=durations, loop=0
     )
+    return data.getvalue()
+
+
+def save_animation(replays: Mapping[str, Replay], rows: Sequence[int], file: Path) -> None:
+    write_whole(file, animation(replays, rows))
 
 
 def check_picture_name(file: Path) -> None:
@@ -142,7 +208,7 @@ def check_picture_name(file: Path) -> None:
         )
 
 
-def sensor_view(replay: Replay, row: int, step: int) -> Image.Image:
-    """What the sensor gave at one glimpse, the scales side by side."""
-    scales = replay.trace.glimpses[step][row].split(replay.spec.channels)
-    return to_picture((255 * torch.cat(scales, 2)).round().byte())
+def sensor_view(replay: Replay, row: int, step: int, scales: int | None = None) -> Image.Image:
+    """What the sensor gave at one glimpse: the finest `scales`, or all, side by side."""
+    views = replay.trace.glimpses[step][row].split(replay.spec.channels)[:scales]
+    return to_picture((255 * torch.cat(views, 2)).round().byte())

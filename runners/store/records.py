@@ -19,10 +19,9 @@ def pack_outcomes(shares: np.ndarray) -> str:
     return base64.b64encode(zlib.compress(np.round(255 * shares).astype(np.uint8).tobytes())).decode()
 
 
-def against_commonest(scores: Mapping[str, float | int | None], floor: float | None = None) -> str | None:
-    """Says so if `scores` are not clearly above those of one answer for every scene. `floor` is that
-    answer's character accuracy, for scores that lack it."""
-    floor = scores.get("majority_characters") or floor
+def against_commonest(scores: Mapping[str, float | int | None]) -> str | None:
+    """Says so if `scores` are not clearly above those of one answer for every scene."""
+    floor = scores.get("majority_characters")
     accuracy, scenes = scores["character_accuracy"] or 0.0, int(scores["scenes"] or 0)
     if floor is None or clearly_above(accuracy, floor, scenes):
         return None

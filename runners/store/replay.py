@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ...agents.base import Agent, Trace
-from ...attention import Sensor
+from ...attention import Sensor, pixels
+from ...envs.drawing import zoom_to_fit
 from ...envs.scenes import Scenes, TaskSpec
 from ...envs.task import FrozenScenes, batch_size
 from .folder import REPLAY, RunFolder, under
@@ -125,8 +126,19 @@ def mistakes(agent: Agent, scenes: FrozenScenes, most: int, right: Tensor | None
     return replay_of(agent, scenes.take(_choose(scenes, wrong, most)))
 
 
+def kept_size(spec: TaskSpec) -> tuple[int, int]:
+    """The size at which a scene is drawn, or its own if that is smaller."""
+    zoom = min(1, zoom_to_fit(spec.width, spec.height))
+    return max(1, round(spec.width * zoom)), max(1, round(spec.height * zoom))
+
+
 def save_replay(folder: RunFolder, replay: Replay, name: str = REPLAY) -> None:
-    tensors = {f"scenes/{key}": part for key, part in replay.scenes._asdict().items() if part is not None}
+    spec, scenes = replay.spec, replay.scenes
+    if spec.native:
+        width, height = kept_size(spec)
+        none = torch.zeros(0, spec.channels, height, width, dtype=torch.uint8)
+        scenes = scenes._replace(images=pixels(scenes.images, (width, height)) if replay.size else none)
+    tensors = {f"scenes/{key}": part for key, part in scenes._asdict().items() if part is not None}
     tensors |= {f"trace/{key}": part for key, part in _tensors(replay.trace).items()}
     tensors |= {
         f"glimpses/{turn}": (255 * seen).round().byte() for turn, seen in enumerate(replay.trace.glimpses)

@@ -7,6 +7,8 @@ from glimpsegym.envs import Scenes, TaskSpec
 from glimpsegym.envs.task import FrozenScenes, batch_size
 from glimpsegym.runners.scoring.cost import flops
 from glimpsegym.runners.scoring.metrics import Scoreboard
+from glimpsegym.runners.store.cells import csv_text
+from glimpsegym.runners.store.records import Record
 
 SPEC = TaskSpec(40, 10, 1, tuple("0123456789"), (8, 8), max_length=4, boxes=True)
 
@@ -45,6 +47,74 @@ def test_a_missed_symbol_has_no_overlap():
     found = boxes * torch.tensor([1, 1, 0.75, 1])
     metrics = board(symbols("12"), symbols("1"), boxes, found).metrics()
     assert (metrics["iou"], metrics["on_target"]) == (0.375, 0.5)
+
+
+def classes(labels, answers, boxes=None, **where):
+    scores, count = Scoreboard(TaskSpec(40, 10, 1, tuple("abc"), (4, 4), objects=2)), len(labels)
+    images = torch.zeros(count, 1, 10, 40, dtype=torch.uint8)
+    trace = Trace(torch.tensor(answers)[:, None], torch.full((count, 1), 0.5), torch.ones(count), **where)
+    scores.add(Scenes(images, torch.tensor(labels)[:, None], boxes), trace)
+    return scores
+
+
+def record(scores, train_accuracy=None, **more):
+    blank = {"steps": 1, "seconds": 1, "supervision": "", "rule": "", "history": []}
+    metrics = scores.metrics()
+    return Record(
+        test=metrics, validation=metrics, train_accuracy=train_accuracy, **blank, **scores.details(), **more
+    )
+
+
+def test_one_answer_for_all_scores_the_majority_and_is_called_that():
+    scores = classes([0] * 95 + [1] * 5, [0] * 100)
+    metrics = scores.metrics()
+    assert [metrics[f"{name}_accuracy"] for name in ("sequence", "majority", "balanced")] == [0.95, 0.95, 0.5]
+    assert record(scores).classes == {"a": (95, 95), "b": (0, 5)} and scores.answers()[-1] == ("b", "a", 0.5)
+    assert "is no better than always giving the commonest" in record(scores).cautions()[0]
+    assert "could be chance" in record(classes([0, 1] * 10, [0, 1] * 6 + [1, 0] * 4)).cautions()[0]
+    assert record(classes([0, 1] * 10, [0, 1] * 10)).cautions() == []
+
+
+def test_text_is_held_against_the_best_constant_answer_by_characters():
+    metrics = board(symbols("12", "13", "43", "53"), symbols("1", "1", "1", "1")).metrics()
+    assert (metrics["majority_accuracy"], metrics["majority_characters"]) == (1 / 4, 5 / 8)  # "13"
+
+
+def test_the_record_keeps_every_scene_and_every_confusion():
+    labels = [f"{a}{b}" for a in range(4) for b in range(4, 9)]
+    kept = record(board(symbols(*labels), symbols(*(label[0] * 2 for label in labels))))
+    assert len(kept.confusions) == 20 and kept.by_scene() == pytest.approx([0.5] * 20, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("trained", "balanced", "scenes", "memorised"),
+    [
+        (1.0, 1.0, 100, True),
+        (0.7, 0.7, 100, False),  # it does not know its training images either
+        (0.95, 0.5, 100, False),  # it gives their commonest answer
+        (0.95, 0.95, 2, False),  # one validation scene was unlucky
+    ],
+)
+def test_memorised_is_said_only_when_true(trained, balanced, scenes, memorised):
+    half = record(classes([0, 1] * (scenes // 2), [0] * scenes), trained, train_balanced_accuracy=balanced)
+    assert ("memorised" in " ".join(half.cautions())) == memorised
+
+
+def test_a_class_label_may_have_no_box_one_or_several():
+    left, right, none, whole = [0.0, 0, 4, 4], [30.0, 0, 4, 4], [0.0] * 4, [0.0, 0, 40, 10]
+    boxes = torch.tensor([[none, none], [left, right], [left, none], [left, none]])
+    windows = torch.tensor(
+        [[whole, left, right], [whole, right, right], [whole, left, right], [whole, right, left]]
+    )
+    used = torch.tensor([3, 3, 3, 2])
+    where = {"boxes": torch.tensor([[right]] * 4), "windows": windows, "used": used}
+    metrics = classes([0] * 4, [0] * 4, boxes, **where).metrics()
+    assert [metrics[name] for name in ("iou", "on_target", "found")] == pytest.approx([1 / 3, 1 / 3, 2 / 3])
+    assert classes([0] * 4, [0] * 4, boxes * 0, **where).metrics()["on_target"] is None
+
+
+def test_a_spreadsheet_gets_text_and_no_formula_or_escape():
+    assert csv_text(["a", "b"], [["=1", -1.5], ["x,\x1b", None]]) == 'a,b\n\'=1,-1.5\n"x,\\x1b",\n'
 
 
 def test_flops_are_the_products_and_the_sensor(marks):
