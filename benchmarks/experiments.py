@@ -1,108 +1,107 @@
-"""Every training run behind the manual's tables, as `compare` commands."""
+"""A `compare` command behind some rows of the manual, and the runs that belong to it."""
 
-from collections import defaultdict
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from glimpsegym.envs.storage import data_folder
 from glimpsegym.runners import compare
-from glimpsegym.runners.reporting.results import Result, Row
-from glimpsegym.runners.store.config import with_settings
-from glimpsegym.runners.store.folder import RunFolder
-from glimpsegym.runners.studies.jobs import Job
-from glimpsegym.runners.studies.planning import plan
+from glimpsegym.runners.store.config import RunConfig, with_settings
+from glimpsegym.runners.studies.planning import Variant, variants
+
+DATA = "$GLIMPSEGYM_DATA"
+"""It starts the path of a user's folder, as in `$GLIMPSEGYM_DATA/own/captchas`."""
+
+
+class Key(NamedTuple):
+    """What a row is of. Settings are as typed, in alphabetical order."""
+
+    task: str
+    agent: str
+    settings: str
+    preset: str
+    budget: str
+    scored_with: str = ""
+    """The settings given to `evaluate`, if the row is not scored on its own test scenes."""
+
+
+def _here(text: str) -> str:
+    return text.replace(DATA, str(data_folder()))
+
+
+def _anywhere(text: str) -> str:
+    """A path under the data folder, without this machine's part of it."""
+    path, data = Path(text).resolve(), data_folder().resolve()
+    return (
+        f"{DATA}/{path.relative_to(data).as_posix()}"
+        if os.sep in text and path.is_relative_to(data)
+        else text
+    )
+
+
+def _typed(settings: Mapping[str, Any]) -> str:
+    texts = {
+        key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in settings.items()
+    }
+    return " ".join(f"{key}={_anywhere(text)}" for key, text in sorted(texts.items()))
+
+
+def key_of(config: RunConfig) -> Key:
+    settings = {key: {"True": True, "False": False}.get(v, v) for key, v in config.overrides.items()}
+    return Key(_anywhere(config.task), config.agent, _typed(settings), config.preset, config.budget)
 
 
 @dataclass
 class Experiment:
-    study: str
     tasks: str
+    """Names or paths, with spaces between."""
     agents: str
+    """As `--agents` takes them. A run matches whether its settings rode on the name or came by `--set`."""
     minutes: float = 4
+    steps: int | None = None
+    """In the place of minutes."""
     seeds: int = 1
+    preset: str = "small"
     settings: dict[str, Any] = field(default_factory=dict)
+    scored_with: dict[str, Any] = field(default_factory=dict)
+    """`task.` settings under which the finished runs are scored again."""
 
-    @property
-    def command(self) -> str:
-        words = [f"glimpsegym compare {self.tasks} --agents {self.agents}"]
-        words += [f"--seeds {self.seeds}"] * (self.seeds > 1) + [f"--minutes {self.minutes:g}"]
-        words += [f"--set {key}={value}" for key, value in self.settings.items()]
-        return " ".join([*words, f"--out runs/{self.study}"])
+    def rows(self) -> Iterator[tuple[Key, Variant]]:
+        budget = f"{self.steps:,} steps" if self.steps else f"{self.minutes:g} min"
+        for task in self.tasks.split():
+            for variant in variants(self.agents):
+                settings = _typed(self.settings | variant.own)
+                yield (
+                    Key(task, variant.agent, settings, self.preset, budget, _typed(self.scored_with)),
+                    variant,
+                )
 
-    @property
-    def _arguments(self) -> dict[str, Any]:
-        shared = {"seeds": self.seeds, "minutes": self.minutes, "settings": self.settings}
-        return shared | {"tasks": self.tasks.split(), "agents": self.agents, "out": Path("runs", self.study)}
+    def commands(self, task: str, chosen: list[Variant]) -> list[str]:
+        words = ["glimpsegym compare", task, "--agents", ",".join(with_settings(*one) for one in chosen)]
+        if self.seeds > 1:
+            words.append(f"--seeds {self.seeds}")
+        words.append(f"--steps {self.steps}" if self.steps else f"--minutes {self.minutes:g}")
+        if self.preset != "small":
+            words.append(f"--preset {self.preset}")
+        lines = [" ".join(words) + _sets(self.settings)]
+        return [*lines, "glimpsegym evaluate RUN" + _sets(self.scored_with)] if self.scored_with else lines
 
-    @cached_property
-    def _jobs(self) -> list[Job]:
-        return plan(**self._arguments, steps=None, preset="small")[1]
-
-    @cached_property
-    def rows(self) -> list[Row]:
-        """One per task and agent, in the command's order. Runs that are missing are trained first.
-
-        A folder is named by its settings, so runs from before a preset changed are never picked up.
-        """
-        folders = [RunFolder(job.path) for job in self._jobs]
-        if not all(folder.finished and folder.record().test["latency_ms"] for folder in folders):
-            compare(**self._arguments)
-        seeds = defaultdict(list)
-        for job, folder in zip(self._jobs, folders, strict=True):
-            own = {key: value for key, value in job.config.overrides.items() if key not in self.settings}
-            label = with_settings(job.config.agent, own)
-            seeds[job.config.task, label].append(Result(folder, folder.config(), folder.record()))
-        return [Row(label, results) for (_, label), results in seeds.items()]
-
-
-def _scaling(side: int, agents: str, **more: Any) -> Experiment:
-    settings = {"task.size": side} | {f"train.{name}": value for name, value in more.items()}
-    return Experiment("scaling", "cluttered-mnist", f"{agents}cnn:size={side // 2}", 3, settings=settings)
-
-
-def _captcha(agents: str) -> Experiment:
-    return Experiment("papers", "captcha", agents, settings={"train.test_scenes": 3000})
+    def train(self, task: str, chosen: list[Variant], out: Path) -> None:
+        compare(
+            _here(task),
+            [with_settings(*variant) for variant in chosen],
+            seeds=self.seeds,
+            steps=self.steps,
+            minutes=None if self.steps else self.minutes,
+            preset=self.preset,
+            settings={
+                key: _here(value) if isinstance(value, str) else value for key, value in self.settings.items()
+            },
+            out=out,
+        )
 
 
-_RULES = "ram:head=gaussian:reward=final,ram,ram-random,ram-oracle"
-HEADLINE = [
-    Experiment("headline", task, "soft,ram,cram,scout,cnn", 3, seeds=3)
-    for task in ("captcha", "cluttered-mnist")
-]
-TABLE_ONE = [
-    Experiment("papers", "cluttered-mnist cluttered-gtsrb", "cram,ram,draw,cnn"),
-    Experiment("papers", "svhn", "cram,draw,cnn", settings={"task.size": 32}),
-]
-SIZE = [
-    Experiment("papers", "cluttered-mnist", "cram,cram:resize=false:window=30"),
-    Experiment("papers", "scaled-mnist", "cram,cram:resize=false:window=46"),
-]
-RULES = [Experiment("papers", "cluttered-mnist", _RULES), _captcha(_RULES)]
-PRIORS = [
-    _captcha("ram:head=prior"),
-    Experiment("papers", "cluttered-gtsrb", "cram:head=prior"),
-]
-THESIS = [
-    _captcha("soft,soft:boxes=false,crop"),
-    Experiment("papers", "svhn", "soft,crop"),
-]
-PARTS = [_captcha("soft,soft:attention_loss=0,soft:transformer=off")]
-SCALING = [
-    _scaling(100, ""),  # the headline study has the other three
-    _scaling(200, "scout,cram,cnn,", validations=3),
-    _scaling(400, "scout,cram,cnn,", validations=3, test_scenes=1000),
-]
-BUDGETS = [
-    Experiment("budgets", "cluttered-mnist", "scout", 1),
-    Experiment("budgets", "cluttered-mnist", "scout", 10),
-    Experiment("budgets", "mnist", "ram", 8),
-]
-
-
-def rows_of(experiments: list[Experiment]) -> list[Row]:
-    return [row for experiment in experiments for row in experiment.rows]
-
-
-def commands(experiments: list[Experiment]) -> str:
-    return "```sh\n" + "".join(f"{experiment.command}\n" for experiment in experiments) + "```\n\n"
+def _sets(settings: Mapping[str, Any]) -> str:
+    return "".join(f" --set {pair}" for pair in _typed(settings).split())

@@ -1,135 +1,132 @@
-"""Rewrites the manual's tables and plots from their runs under runs/, and trains those that are missing."""
+"""Keeps the manual's tables of runs. Their figures are in measured.json, and their rows in tables.py.
 
-from collections.abc import Callable
+With no command, it rewrites the pages from that file, and trains nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated
 
-import experiments as runs
+import measured
 import typer
-from cells import rows_table
-from experiments import commands, rows_of
-from pages import ROOT, fill, table
+from experiments import Key, key_of
+from pages import ROOT, fill
 from scaling import draw_scaling
-from windows import draw_windows
+from tables import PARTS, TABLES, parameters
 
-from glimpsegym.agents.registry import AGENTS
-from glimpsegym.envs import make_task
 from glimpsegym.runners import load
-from glimpsegym.runners.reporting.results import Row
+from glimpsegym.runners.reporting.reading import Result
+from glimpsegym.runners.store.folder import CONFIG, METRICS, RunFolder
 
-IMAGES = ROOT / "docs/images"
-LONGER = {"task.min_length": 7, "task.max_length": 10, "task.scenes": 2000}
-
-
-def headline() -> str:
-    columns = ("accuracy", "whole label", "IoU", "on target", "values read", "FLOPs", "ms", "steps")
-    return commands(runs.HEADLINE) + rows_table(rows_of(runs.HEADLINE), "task", "agent", *columns)
+app = typer.Typer(help=__doc__, add_completion=False, pretty_exceptions_enable=False)
 
 
-def readme() -> str:
-    return rows_table(rows_of(runs.HEADLINE), "task", "agent", "accuracy", "FLOPs", "ms", "steps")
+def declared() -> dict[Key, dict]:
+    """Every row of every table, with the settings under which it is scored."""
+    return {
+        key: one.scored_with
+        for table in TABLES.values()
+        for one in table.experiments
+        for key, _ in one.rows()
+    }
 
 
-def budgets() -> str:
-    columns = ("minutes", "error", "on target", "glimpses", "FLOPs", "steps")
-    return rows_table(rows_of(runs.BUDGETS), "task", "agent", *columns)
-
-
-def table_one() -> str:
-    columns = ("published error", "error", "on target", "FLOPs", "ms", "steps")
-    return commands(runs.TABLE_ONE) + rows_table(rows_of(runs.TABLE_ONE), "task", "agent", *columns)
-
-
-def cost() -> str:
-    published = {"cluttered-mnist": 169 / 20, "cluttered-gtsrb": 169 / 20, "svhn": 55 / 20}  # their table 2
-    rows = {(row.config.task, row.label): row for row in rows_of(runs.TABLE_ONE)}
-    lines = []
-    for task, theirs in published.items():
-        cnn, cram = rows[task, "cnn"], rows[task, "cram"]
-        ours = (cnn.mean(name) / cram.mean(name) for name in ("parameters", "flops", "latency_ms"))
-        lines.append([f"`{task}`", *(f"{ratio:.1f}" for ratio in (theirs, *ours))])
-    return table(["`cnn` ÷ `cram`", "published parameters", "parameters", "FLOPs", "latency"], lines)
-
-
-def size() -> str:
-    rows = rows_of(runs.SIZE)
-    draw_windows(*rows[-2:], IMAGES / "windows.svg")
-    return commands(runs.SIZE) + rows_table(rows, "task", "agent", "error", "IoU", "r", "steps")
-
-
-def _looking(experiments: list[runs.Experiment]) -> str:
-    columns = ("accuracy", "whole label", "on target", "steps")
-    return commands(experiments) + rows_table(rows_of(experiments), "task", "agent", *columns)
-
-
-def rules() -> str:
-    return _looking(runs.RULES)
-
-
-def priors() -> str:
-    return _looking(runs.PRIORS)
-
-
-def thesis() -> str:
-    columns = ("published accuracy", "accuracy", "whole label", "published IoU", "IoU", "steps")
-    return commands(runs.THESIS) + rows_table(rows_of(runs.THESIS), "task", "agent", *columns)
-
-
-def parts() -> str:
-    def early(row: Row) -> str:
-        return f"{row.record.history[0].character_accuracy:.1%}"
-
-    columns = ("agent", "accuracy", "whole label", "IoU", "FLOPs", "steps")
-    return commands(runs.PARTS) + rows_table(rows_of(runs.PARTS), *columns, early=early)
-
-
-def lengths() -> str:
-    def on_longer(row: Row) -> Row:
-        scores = (load(result.folder.path).evaluate(settings=LONGER) for result in row.results)
-        records = (row.record.model_copy(update={"test": test}) for test in scores)
-        return Row(row.label, [r._replace(record=new) for r, new in zip(row.results, records, strict=True)])
-
-    sets = " ".join(f"--set {key}={value}" for key, value in LONGER.items())
-    rows = list(map(on_longer, runs.HEADLINE[0].rows))
-    shown = rows_table(rows, "agent", "accuracy", "whole label", "on target")
-    return f"```sh\nglimpsegym evaluate RUN {sets}\n```\n\n{shown}"
-
-
-def scaling() -> str:
-    rows = rows_of(runs.SCALING)
-    draw_scaling([*runs.HEADLINE[1].rows, *rows], IMAGES / "scaling.svg")
-    columns = ("side", "accuracy", "on target", "FLOPs", "ms", "steps")
-    return commands(runs.SCALING) + rows_table(rows, "agent", *columns)
-
-
-def parameters() -> str:
-    agents, lines = ("soft", "ram", "cram", "dram", "draw", "cnn", "crop"), []
-    tasks = {"cluttered-mnist": {}, "cluttered-gtsrb": {}, "svhn": {"size": 32}, "captcha": {}}
-    for task, settings in tasks.items():
-        spec, counts = make_task(task, **settings).spec, []
-        for agent in map(AGENTS.find, agents):
-            built = agent(spec, agent.configure(spec, "paper", {})[0])
-            counts.append(sum(weights.numel() for weights in built.parameters()) / 1e6)
-        lines.append([f"`{task}`", *(f"{count:.{2 if count < 1 else 1}f}" for count in counts)])
-    return table(["parameters, millions", *(f"`{agent}`" for agent in agents)], lines)
-
-
-TABLES: dict[str, Callable[[], str]] = {
-    make.__name__.replace("_", "-"): make
-    for make in (
-        *(headline, readme, budgets, scaling, parameters),
-        *(table_one, cost, size, rules, priors, thesis, parts, lengths),
+def rewrite() -> None:
+    entries = measured.read()
+    fill({name: make(entries) for name, make in PARTS.items()})
+    draw_scaling(
+        [*TABLES["headline"].rows(entries), *TABLES["scaling"].rows(entries)],
+        ROOT / "docs/images/scaling.svg",
     )
-}
 
 
-def main(names: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(TABLES)}.")] = None) -> None:
-    """Without names, all the tables."""
+def _finished(folders: Iterable[Path]) -> list[Result]:
+    """Oldest first, so that a row's newest run is the one that stays."""
+    files = {file for folder in folders for file in folder.rglob(METRICS)}
+    runs = sorted(
+        (RunFolder(file.parent) for file in files), key=lambda run: (run.path / CONFIG).stat().st_mtime
+    )
+    return [Result(run, run.config(), run.record()) for run in runs]
+
+
+def recorded(
+    entries: list[measured.Entry], results: list[Result], rows: dict[Key, dict], commit: str | None = None
+) -> list[measured.Entry]:
+    """`entries`, with those of the `results` that one of the `rows` shows."""
+    for result in results:
+        own = key_of(result.config)
+        keys = [key for key in rows if key._replace(scored_with="") == own]
+        for key in keys:
+            scores = (
+                load(result.folder.path).evaluate(settings=rows[key])
+                if key.scored_with
+                else result.record.test
+            )
+            entries = measured.with_entry(entries, measured.entry_of(result, scores, key, commit))
+        print(f"{result.folder.path}: {'recorded' if keys else f'no table shows {tuple(filter(None, own))}'}")
+    return entries
+
+
+@app.callback(invoke_without_command=True)
+def main(context: typer.Context) -> None:
+    if not context.invoked_subcommand:
+        rewrite()
+        fill({"parameters": parameters()})
+
+
+@app.command()
+def record(
+    folders: Annotated[list[Path], typer.Argument(help="Runs, or folders that hold them at any depth.")],
+    commit: Annotated[
+        str | None, typer.Option(help="By default, the last from before each run started.")
+    ] = None,
+    evaluate: Annotated[
+        bool, typer.Option(help="Also score them again, for the tables that ask that.")
+    ] = False,
+) -> None:
+    """Takes the figures of finished runs into the rows that they match, and rewrites the pages."""
+    rows = {key: settings for key, settings in declared().items() if evaluate or not key.scored_with}
+    measured.write(recorded(measured.read(), _finished(folders), rows, commit))
+    rewrite()
+
+
+@app.command()
+def train(
+    names: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(TABLES)}.")] = None,
+    task: Annotated[str | None, typer.Option(help="Only this task's rows.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's rows.")] = None,
+) -> None:
+    """Trains the rows of the named tables under runs/manual, records them, and rewrites the pages."""
     if strange := set(names or ()) - set(TABLES):
         raise typer.BadParameter(f"no table is called {min(strange)!r}; there are {', '.join(TABLES)}")
-    for name in names or TABLES:
-        fill({name: (text := TABLES[name]())})
-        print(text, flush=True)
+    out = Path("runs/manual")
+    for experiment in (experiment for name in names or () for experiment in TABLES[name].experiments):
+        rows, chosen = {}, defaultdict(list)
+        for key, variant in experiment.rows():
+            if task in (None, key.task) and agent in (None, key.agent):
+                rows[key] = experiment.scored_with
+                chosen[key.task].append(variant)
+        for name, variants in chosen.items():
+            experiment.train(name, variants, out)
+        wanted = {key._replace(scored_with="") for key in rows}
+        results = [result for result in _finished([out]) if key_of(result.config) in wanted]
+        measured.write(recorded(measured.read(), results, rows))
+    rewrite()
+
+
+@app.command()
+def status(
+    prune: Annotated[bool, typer.Option(help="Drop the figures that no table shows.")] = False,
+) -> None:
+    """Lists each table's rows, with their seeds and commit, or as not measured."""
+    entries, shown = measured.read(), declared()
+    for name, table in TABLES.items():
+        rows = {row.key: f"{row.seeds} at {row.commit}" for row in table.rows(entries)}
+        for key, _ in (row for experiment in table.experiments for row in experiment.rows()):
+            print(f"{name}: {' '.join(filter(None, key))}: {rows.get(key, 'not measured')}")
+    if prune:
+        measured.write([entry for entry in entries if entry.key in shown])
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app()
