@@ -20,7 +20,7 @@ _FORMAT_1 = {  # It kept no ledger, so its files are known by their form.
     ".csv": r"\ufeffagent,task,seed,run,sequence_accuracy,.*",
     ".md": r"(## [^\n]*\n\n\| agent (?:[^\n]*\|\n)+\n[^\n]*\n\n?)+",
     ".tex": r"\\begin\{table\}\n\\centering\n.*\nagent & .*\\end\{table\}\n",
-    ".svg": r"<\?xml .*Matplotlib.*(test|validation) (character )?accuracy.*",
+    ".svg": r"<\?xml .*Matplotlib.*accuracy.*",
     ".png": r".PNG.*",
     ".gif": r"GIF.*",
 }

@@ -49,11 +49,11 @@ def test_a_missed_symbol_has_no_overlap():
     assert (metrics["iou"], metrics["on_target"]) == (0.375, 0.5)
 
 
-def classes(labels, answers, boxes=None, **where):
+def classes(labels, answers, true=None, **where):
     scores, count = Scoreboard(TaskSpec(40, 10, 1, tuple("abc"), (4, 4), objects=2)), len(labels)
     images = torch.zeros(count, 1, 10, 40, dtype=torch.uint8)
     trace = Trace(torch.tensor(answers)[:, None], torch.full((count, 1), 0.5), torch.ones(count), **where)
-    scores.add(Scenes(images, torch.tensor(labels)[:, None], boxes), trace)
+    scores.add(Scenes(images, torch.tensor(labels)[:, None], true), trace)
     return scores
 
 

@@ -29,7 +29,7 @@ def clone(study, tmp_path):
     """Copies a run into `tmp_path`, once per accuracy, as if from that many seeds. Of its `scenes`, it got
     that share right, starting at scene `first`. Changes go to whichever file has their key."""
 
-    def copy(agent, accuracies, scenes=1000, first=0, scores=None, **changes):
+    def copy(agent, accuracies, /, scenes=1000, first=0, scores=None, **changes):
         runs = []
         for seed, accuracy in enumerate(accuracies):
             run = shutil.copytree(study / f"={agent}", tmp_path / f"{agent}-{len(list(tmp_path.iterdir()))}")
