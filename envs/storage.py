@@ -3,21 +3,25 @@
 import os
 import shutil
 import tarfile
-import warnings
+import uuid
+import weakref
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pooch
 import torch
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock, Timeout
 
+from .checksums import intact, seal
+from .quiet import quietly
 from .scenes import Scenes, TaskSpec
 from .usage.console import notice, progress
-from .usage.errors import UsageError
+from .usage.errors import UsageError, writing
 
 Item = tuple[np.ndarray, list[int], np.ndarray | None]
 """One scene on its way into the cache: pixels `(height, width, channels)`, symbols, and boxes."""
@@ -44,12 +48,23 @@ def download(address: str, checksums: Mapping[str, str], folder: Path) -> list[P
     return [folder / name for name in checksums]
 
 
-def build_once(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """`folder`, filled first if it is missing. Of several processes, one fills it and the rest wait."""
-    if not folder.exists():
+def cache_folder() -> Path:
+    return data_folder() / "cache"
+
+
+def build_once(
+    folder: Path, fill: Callable[[Path], None], ready: Callable[[Path], bool] = Path.exists
+) -> Path:
+    """`folder`, filled first unless it is `ready`. Of several processes, one fills it and the rest wait."""
+    if ready(folder):
+        return folder
+    with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
-            if not folder.exists():
+            if not ready(folder):
+                if folder.exists():
+                    notice(f"The cache {folder} is damaged or out of date, and is made again.")
+                    shutil.rmtree(folder)
                 partial = Path(f"{folder}.partial")
                 shutil.rmtree(partial, ignore_errors=True)
                 partial.mkdir()
@@ -59,6 +74,54 @@ def build_once(folder: Path, fill: Callable[[Path], None]) -> Path:
                 finally:
                     shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def cached(name: str, fill: Callable[[Path], None]) -> Path:
+    """That folder of the cache. It is filled on first use, and again if a file is lost, cut or changed."""
+
+    def fill_and_seal(folder: Path) -> None:
+        fill(folder)
+        seal(folder)
+
+    return build_once(cache_folder() / name, fill_and_seal, intact)
+
+
+class Lease:
+    """Keeps a folder of the cache from `remove_superseded` while this object and its process live."""
+
+    def __init__(self, name: str) -> None:
+        self.name, folder = name, cache_folder() / name
+        with suppress(OSError), _tidying():  # nothing is removed from a read-only cache
+            folder.mkdir(exist_ok=True)
+            lock = FileLock(folder / f"{uuid.uuid4().hex}.lease", thread_local=False)
+            lock.acquire()
+            weakref.finalize(self, _end_lease, lock, os.getpid())
+
+    def __reduce__(self) -> tuple[type["Lease"], tuple[str]]:
+        return Lease, (self.name,)
+
+
+def _end_lease(lock: BaseFileLock, holder: int) -> None:
+    if os.getpid() == holder:  # and not a fork of it
+        with suppress(OSError):
+            lock.release()
+            os.unlink(lock.lock_file)
+
+
+def remove_superseded(prefix: str) -> None:
+    """Removes the cache's folders that start with `prefix`, but for those that someone has a `Lease` on."""
+    with suppress(OSError), _tidying():
+        for folder in cache_folder().glob(f"{prefix}*"):
+            with suppress(Timeout):
+                for lease in folder.glob("*.lease"):
+                    with FileLock(lease, timeout=0):
+                        pass
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _tidying() -> BaseFileLock:
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    return FileLock(cache_folder() / "tidying.lock")
 
 
 def unpack(archive: Path, into: Path) -> None:
@@ -82,7 +145,7 @@ def cached_scenes(name: str, spec: TaskSpec, make: Callable[[], tuple[int, Itera
         count, items = make()
         write_scenes(folder, spec, progress(items, count, f"Preparing {name}, once"))
 
-    return read_scenes(build_once(data_folder() / "cache" / name, fill), spec)
+    return read_scenes(cached(name, fill), spec)
 
 
 def write_scenes(folder: Path, spec: TaskSpec, items: Iterable[Item]) -> None:
@@ -106,16 +169,16 @@ def write_scenes(folder: Path, spec: TaskSpec, items: Iterable[Item]) -> None:
 
 
 def read_scenes(folder: Path, spec: TaskSpec) -> Scenes:
-    try:
-        labels = torch.from_numpy(np.load(folder / "labels.npy"))
-        boxes = torch.from_numpy(np.load(folder / "boxes.npy")) if spec.boxes else None
-        return Scenes(map_images(folder / "images.bin", len(labels), spec), labels, boxes)
-    except (OSError, ValueError, EOFError) as error:
-        raise UsageError(f"the cache {folder} is damaged ({error}): delete it and try again") from None
+    labels = torch.from_numpy(np.load(folder / "labels.npy"))
+    boxes = torch.from_numpy(np.load(folder / "boxes.npy")) if spec.boxes else None
+    return Scenes(map_images(folder / "images.bin", len(labels), spec), labels, boxes)
 
 
 def map_images(file: Path, count: int, spec: TaskSpec) -> torch.Tensor:
-    pixels = np.memmap(file, np.uint8, "r", shape=(count, spec.channels, spec.height, spec.width))
-    # Read-only, since the system refuses a writable map that is larger than its memory.
-    with warnings.catch_warnings(action="ignore"):
+    try:
+        # Read-only, since the system refuses a writable map that is larger than its memory.
+        pixels = np.memmap(file, np.uint8, "r", shape=(count, spec.channels, spec.height, spec.width))
+    except (FileNotFoundError, ValueError):
+        raise UsageError(f"{file} was cut or removed while in use: try again, and it is made anew") from None
+    with quietly():
         return torch.from_numpy(pixels)

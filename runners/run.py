@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 
 from ..agents.base import Agent
-from ..envs.own.images import READ_ERRORS, find_images, prepare, reason, upright
+from ..envs.own.images import READ_ERRORS, find_images, reason
+from ..envs.own.preparing import FORMAT_1
 from ..envs.registry import TASKS, make_task
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.task import FrozenScenes, Task, batch_size
@@ -84,11 +85,11 @@ class Run:
             sizes, pixels = [], []
             for name, source in zip(names, some, strict=True):
                 try:
-                    image = upright(source)
+                    image = FORMAT_1.apply(source, spec)
                 except READ_ERRORS as error:
                     raise UsageError(f"cannot read {name or 'the image'}: {reason(error)}") from None
                 sizes.append(image.size)
-                pixels.append(prepare(image, spec))
+                pixels.append(image.pixels)
             stack = torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2).contiguous()
             yield (
                 names,
@@ -165,7 +166,7 @@ def _sources(images: Any) -> Iterator[Any]:
     """Each single image. An array of three axes is one image if an end axis can be its channels."""
     if isinstance(images, str | os.PathLike):
         path = Path(images)
-        found = find_images(path) if path.is_dir() else [path]
+        found = find_images(path).images if path.is_dir() else [path]
         if not found:
             raise UsageError(f"there are no images in {path}")
         yield from found

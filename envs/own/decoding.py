@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -11,114 +12,184 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
+from ..photos import write_photos
+from ..quiet import quietly
 from ..scenes import TaskSpec
-from ..storage import build_once, data_folder
+from ..storage import Lease, cached, remove_superseded
 from ..usage.console import progress
 from ..usage.errors import UsageError
-from .examples import MAX_SIDE, OwnSettings
-from .images import READ_ERRORS, prepare, reason, upright
+from . import depth
+from .copies import thumbnail
+from .images import READ_ERRORS, Header, Picture, header, reason, upright
+from .preparing import Preparation
 
 T = TypeVar("T")
-_WORKING_PIXELS = 160 * 160
-_SAMPLE, _CHUNK, _NAMED = 101, 32, 50
+_CHUNK, _CHUNK_PIXELS, _NAMED = 32, 4_000_000, 50
+_NO_EXTREMES = (np.nan,) * 4
 
 
 class Decoded(NamedTuple):
-    folder: Path
-    """Holds `images.bin`."""
-    shape: tuple[int, int, int]
-    """Width, height and channels."""
+    name: str
+    """Of the cache that holds the pixels."""
+    channels: int
     sizes: np.ndarray
     """`(images, 2)`: each image's own width and height."""
     hashes: np.ndarray
     """`(images,)` uint64, of the full-size pixels: equal for one picture in two formats."""
+    extremes: np.ndarray
+    """`(images, 4)`: the `depth.extremes` of deep images, and NaN for the others."""
 
 
-def decode(sources: Sequence[Any], settings: OwnSettings) -> Decoded:
-    """`sources` are paths, or functions that return an image. All that cannot be read are named together."""
-    digest = hashlib.sha256(repr((settings.size, settings.channels)).encode())
-    for content in _each(_content_hash, sources):
-        digest.update(content if isinstance(content, bytes) else b"unreadable")
-    folder = build_once(
-        data_folder() / "cache" / f"own-v0-{digest.hexdigest()[:20]}", lambda f: _fill(f, sources, settings)
-    )
-    with np.load(folder / "facts.npz") as facts:
-        return Decoded(folder, tuple(facts["shape"].tolist()), facts["sizes"], facts["hashes"])
+class Files:
+    """Images, as paths or as functions that return them, and the part of the cache that is theirs.
+
+    That part stays while `lease` lives. Those of what `name` held before go.
+    """
+
+    def __init__(self, name: str, sources: Sequence[Any], preparation: Preparation) -> None:
+        def content_hash(source: Any) -> bytes:
+            if callable(source):
+                return _identify(preparation.open(source()), preparation)[1]
+            with open(source, "rb", buffering=0) as file:
+                return hashlib.sha256(file.read()).digest()
+
+        with quietly():
+            hashes = _each(content_hash, sources)
+            self.contents = b"".join(h if isinstance(h, bytes) else b"unreadable" for h in hashes)
+        prefix = f"own-{short_hash(name)}-"
+        self.sources, self.home = sources, prefix + short_hash(self.contents)
+        self.lease = Lease(self.home)
+        remove_superseded(prefix)
+
+    def decode(self, frame: TaskSpec, preparation: Preparation, channels: int | None) -> Decoded:
+        """Without `channels`, grey if every image is. All that cannot be read are named together."""
+        shape = (frame.width, frame.height, channels, frame.direction, frame.native)
+        name = f"{self.home}/pixels-{short_hash(repr(shape), preparation.model_dump_json())}"
+        with quietly():
+            folder = cached(name, lambda folder: _fill(folder, self.sources, frame, preparation, channels))
+        with np.load(folder / "facts.npz") as facts:
+            return Decoded(name, int(facts["channels"]), facts["sizes"], facts["hashes"], facts["extremes"])
 
 
-def _open(source: Any) -> Image.Image:
-    return upright(source() if callable(source) else source)
+def short_hash(*parts: str | bytes) -> str:
+    content = b"".join(part.encode(errors="replace") if isinstance(part, str) else part for part in parts)
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _content_hash(source: Any) -> bytes:
-    if callable(source):
-        return _pixel_hash(_open(source))
-    with open(source, "rb") as file:
-        return hashlib.sha256(file.read()).digest()
+def headers(sources: Sequence[Any]) -> list[Header | None]:
+    """None for an image that cannot be read."""
+    with quietly():
+        found = (_attempt(lambda source: header(_given(source)), source) for source in sources)
+        return [each if isinstance(each, Header) else None for each in found]
 
 
-def _pixel_hash(image: Image.Image) -> bytes:
-    return hashlib.sha256(repr(image.size).encode() + image.convert("RGB").tobytes()).digest()
+def extremes_of_deep(sources: Sequence[Any]) -> np.ndarray:
+    """`(images, 4)`, for those that are deep and can be read."""
+    deep = [source for source, found in zip(sources, headers(sources), strict=True) if found and found.deep]
+    with quietly():
+        pictures = (_attempt(lambda source: upright(_given(source)), source) for source in deep)
+        return np.array([depth.extremes(each) for each in pictures if isinstance(each, np.ndarray)])
 
 
-def _each(work: Callable[[Any], T], sources: Sequence[Any]) -> Iterator[T | Exception]:
-    """`work` on each source, or its error, in order. Only a few chunks of results are held at once."""
+def _given(source: Any) -> Any:
+    return source() if callable(source) else source
 
-    def attempt(source: Any) -> T | Exception:
-        try:
-            return work(source)
-        except READ_ERRORS as error:
-            return error
 
+def _attempt(work: Callable[[Any], T], source: Any) -> T | Exception:
+    try:
+        return work(source)
+    except READ_ERRORS as error:
+        return error
+
+
+def _each(work: Callable[[Any], T], sources: Sequence[Any], size: int = _CHUNK) -> Iterator[T | Exception]:
+    """`work` on each source, or its error, in order. Only a few chunks of `size` results are held at once."""
     # A Dataset may not be thread-safe.
     workers = min(8, os.cpu_count() or 1) if isinstance(sources[0], Path) else 1
     with ThreadPoolExecutor(workers) as pool:
-        for start in range(0, len(sources), _CHUNK * workers):
-            chunks = (sources[at : at + _CHUNK] for at in range(start, start + _CHUNK * workers, _CHUNK))
-            yield from chain.from_iterable(pool.map(lambda chunk: list(map(attempt, chunk)), chunks))
+        for start in range(0, len(sources), size * workers):
+            chunks = (sources[at : at + size] for at in range(start, start + size * workers, size))
+            yield from chain.from_iterable(pool.map(lambda chunk: [_attempt(work, s) for s in chunk], chunks))
 
 
-def _usual_size(sources: Sequence[Any]) -> tuple[int, int]:
-    some = sources[:: max(1, len(sources) // _SAMPLE)]
-    sizes = [size for size in _each(lambda source: _open(source).size, some) if isinstance(size, tuple)]
-    size = np.median(sizes or [(8, 8)], 0)
-    width, height = (size * min(1, (_WORKING_PIXELS / size.prod()) ** 0.5)).round().clip(8, MAX_SIDE)
-    return int(width), int(height)
+def _identify(picture: Picture, preparation: Preparation) -> tuple[Image.Image, bytes, tuple[float, ...]]:
+    """The picture in 8 bits, its hash and its extremes. None depends on the training set's range, since
+    that range depends on the split, and the split on them."""
+    extremes, salt = _NO_EXTREMES, ""
+    if isinstance(picture, np.ndarray) and preparation.levels != "type":
+        extremes = depth.extremes(picture)
+        low, high = extremes[2:] if extremes[2] < extremes[3] else extremes[:2]
+        levels = depth.levels_of_depth(low, high)
+        if 0 < high - low < (levels[1] - levels[0]) / 16:
+            levels = low, high
+        salt = "" if levels in ((0, 1), (0, 255), (0, 65535)) else repr(extremes)
+        picture = depth.eight_bits(picture, levels)
+    image = preparation.visible(picture)
+    digest = hashlib.sha256(f"{image.size!r}{salt}".encode())
+    digest.update((image if image.mode == "RGB" else image.convert("RGB")).tobytes())
+    return image, digest.digest(), extremes
 
 
-def _fill(folder: Path, sources: Sequence[Any], settings: OwnSettings) -> None:
-    width, height = settings.size or _usual_size(sources)
-    spec = TaskSpec(width, height, settings.channels or 3, (), (1, 1))
+def _fill(
+    folder: Path, sources: Sequence[Any], frame: TaskSpec, preparation: Preparation, channels: int | None
+) -> None:
+    if frame.native and not channels:
+        channels = 1 if all(found and found.grey for found in headers(sources)) else 3
+    mode = {1: "L", 3: "RGB", None: None}[channels]
+    sizes, hashes, all_extremes, failures = [], bytearray(), [], []
 
-    def work(source: Any) -> tuple[np.ndarray, tuple[int, int], bytes]:
-        image = _open(source)
-        return prepare(image, spec).transpose(2, 0, 1).copy(), image.size, _pixel_hash(image)[:8]
+    def work(source: Any) -> tuple[Any, ...]:
+        picture = preparation.open(_given(source))
+        image, digest, extremes = _identify(picture, preparation)
+        small = thumbnail(image)
+        if extremes is not _NO_EXTREMES:
+            image = preparation.visible(picture)
+        prepared = preparation.fitted(image.convert(mode) if mode and mode != image.mode else image, frame)
+        return prepared.pixels, image.size, digest[:8], extremes, small
 
-    sizes, hashes, failures, grey = [], bytearray(), [], settings.channels is None
-    with (folder / "images.bin").open("wb") as file:
-        for row, result in enumerate(
-            progress(_each(work, sources), len(sources), f"Decoding {len(sources):,} images, once")
-        ):
-            if isinstance(result, Exception):
-                name = sources[row] if isinstance(sources[row], Path) else f"item {row}"
-                failures.append(f"  {name}: {reason(result)}")
-            elif not failures:
-                file.write(result[0].data)
-                sizes.append(result[1])
-                hashes += result[2]
-                grey = grey and bool((result[0] == result[0][0]).all())
+    def all_pixels() -> Iterator[np.ndarray]:
+        chunk = min(_CHUNK, _CHUNK_PIXELS // (frame.width * frame.height) + 1)
+        results = progress(
+            _each(work, sources, chunk), len(sources), f"Decoding {len(sources):,} images, once"
+        )
+        with (folder / "thumbnails.bin").open("wb") as thumbnails:
+            for row, result in enumerate(results):
+                if isinstance(result, Exception):
+                    name = sources[row] if isinstance(sources[row], Path) else f"item {row}"
+                    failures.append(f"  {name}: {reason(result)}")
+                elif not failures:
+                    pixels, size, digest, extremes, small = result
+                    sizes.append(size)
+                    hashes.extend(digest)
+                    all_extremes.append(extremes)
+                    thumbnails.write(small)
+                    yield pixels
+
+    if frame.native:
+        write_photos(folder, replace(frame, channels=channels), all_pixels())
+    else:
+        channels = _write_images(folder / "images.bin", all_pixels(), channels)
     if failures:
         more = [f"  and {len(failures) - _NAMED:,} more"] * (len(failures) > _NAMED)
         first = f"{len(failures):,} of the images cannot be read; mend or remove them:"
         raise UsageError("\n".join([first, *failures[:_NAMED], *more]))
-    if grey:
-        _keep_first_channel(folder / "images.bin", width * height)
-    shape = (width, height, 1 if grey else spec.channels)
-    np.savez(folder / "facts.npz", shape=shape, sizes=sizes, hashes=np.frombuffer(hashes, "<u8"))
+    facts = {"channels": channels, "sizes": sizes, "extremes": all_extremes}
+    np.savez(folder / "facts.npz", hashes=np.frombuffer(hashes, "<u8"), **facts)
 
 
-def _keep_first_channel(file: Path, plane: int) -> None:
-    with file.open("rb") as colour, file.with_suffix(".grey").open("wb") as grey:
-        while image := colour.read(3 * plane):
-            grey.write(image[:plane])
-    file.with_suffix(".grey").replace(file)
+def _write_images(path: Path, images: Iterable[np.ndarray], channels: int | None) -> int:
+    """Returns the channels written. Unless they are given, that is one until an image has colour."""
+    written = channels or 1
+    with path.open("w+b") as file:
+        for count, pixels in enumerate(images):
+            if pixels.shape[2] > written and (pixels != pixels[..., :1]).any():
+                written, plane = 3, pixels[..., 0].size
+                for row in reversed(range(count)):
+                    file.seek(row * plane)
+                    grey = file.read(plane)
+                    file.seek(3 * row * plane)
+                    file.write(3 * grey)
+                file.seek(0, os.SEEK_END)
+            planes = pixels.transpose(2, 0, 1)[:written]
+            file.write(planes.tobytes() * (written // len(planes)))
+    return written

@@ -5,16 +5,16 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator
 
 from ..scenes import SplitName
 from ..usage.errors import UsageError
-from ..usage.settings import Pixels, Settings
+from ..usage.settings import Settings
 
-MAX_LENGTH, MAX_SYMBOLS, MAX_SIDE = 64, 20_000, 2048
+MAX_LENGTH, MAX_SYMBOLS = 64, 20_000
 SPLITS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -60,25 +60,6 @@ class LabelSettings(Settings):
             return codecs.lookup(encoding).name
         except LookupError:
             raise ValueError("there is no such encoding") from None
-
-
-class OwnSettings(LabelSettings):
-    size: Pixels | None = None
-    """The working resolution. By default the images' usual size, shrunk to at most 160×160 pixels' worth."""
-    channels: Annotated[int, Field(ge=1, le=3)] | None = None
-    """1 for grey, 3 for colour. By default grey if every image is."""
-    val_share: Annotated[float, Field(ge=0, le=1)] = 0.1
-    test_share: Annotated[float, Field(ge=0, le=1)] = 0.1
-    augment: bool | None = None
-    """Shifts and brightness changes in training. By default on for fewer than 20,000 training images."""
-
-    @model_validator(mode="after")
-    def _possible(self) -> Self:
-        if self.size and not 8 <= min(self.size) <= max(self.size) <= MAX_SIDE:
-            raise ValueError(f"each side of task.size must be from 8 to {MAX_SIDE} pixels")
-        if self.channels == 2:
-            raise ValueError("task.channels must be 1 or 3")
-        return self
 
 
 def listed(names: Sequence[object], most: int = 8) -> str:

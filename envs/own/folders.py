@@ -11,7 +11,7 @@ from .images import EXTENSIONS, find_images
 
 def read_folder(folder: Path, settings: LabelSettings) -> tuple[list[Example], bool]:
     """The examples, and whether their labels are text."""
-    files = find_images(folder)
+    files = find_images(folder).images
     if not files:
         raise UsageError(f"there are no images in {folder} (looked for {' '.join(sorted(EXTENSIONS))})")
     below = [file.parts[len(folder.parts) :] for file in files]

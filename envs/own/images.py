@@ -1,35 +1,80 @@
-"""One way from any image to a scene's pixels, for training and for `predict` alike."""
+"""Finds image files, and opens any image the right way up, with all of its bits."""
 
 import os
-import warnings
+import re
+import struct
+import sys
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+import pillow_heif
+from PIL import ExifTags, Image, ImageFile
 
-from ..scenes import TaskSpec
 from ..usage.errors import UsageError
 
-EXTENSIONS = frozenset(
+pillow_heif.register_heif_opener()
+
+FORMAT_1_EXTENSIONS = frozenset(
     {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 )
+EXTENSIONS = FORMAT_1_EXTENSIONS | {".avif", ".heic", ".heif", ".hif", ".jpe", ".jp2", ".pbm", ".pnm", ".tga"}
 MAX_PIXELS = 150_000_000
-READ_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+READ_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    struct.error,
+    Image.DecompressionBombError,
+)
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+Picture = Image.Image | np.ndarray
+"""An image of 8 bits, or a deep one as an array `(height, width, channels)` of any other type."""
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Every image below `folder`, in order. Hidden files and folders are passed over."""
-    found, visited = [], set()
+class Found(NamedTuple):
+    images: list[Path]
+    others: Counter[str]
+    """How many other files there are of each extension."""
+    rest: list[str]
+    """The paths of those files."""
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]
+    """Width and height, once upright."""
+    grey: bool
+    deep: bool
+
+
+def find_images(folder: Path) -> Found:
+    """Every file below `folder`, in order. Hidden files and folders are not looked at."""
+    found, visited = Found([], Counter(), []), set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
         folders[:] = sorted(
             f for f in folders if _shown(f) and os.path.realpath(Path(parent, f)) not in visited
         )
         base = Path(parent)
-        found += [
-            base / f for f in sorted(files) if _shown(f) and os.path.splitext(f)[1].lower() in EXTENSIONS
-        ]
+        for name in sorted(filter(_shown, files)):
+            if (extension := os.path.splitext(name)[1].lower()) in EXTENSIONS:
+                found.images.append(base / name)
+            else:
+                found.others[extension] += 1
+                found.rest.append(os.path.join(parent, name))
     return found
 
 
@@ -37,48 +82,103 @@ def _shown(name: str) -> bool:
     return not name.startswith(".") and name != "__MACOSX"
 
 
-def upright(source: Any) -> Image.Image:
-    """A path, PIL image, array or tensor as an 8-bit grey or RGB image, turned as its EXIF tag says.
+def passed_over(others: Counter[str]) -> str:
+    """A line about the files that are not read as images."""
+    kinds = ", ".join(f"{count:,} {kind or 'with no extension'}" for kind, count in others.most_common())
+    return f"Passed over, as they are not images that can be read: {kinds}."
 
-    Arrays are `(height, width)`, or have 1, 3 or 4 channels first or last. Floats run from 0 to 1.
-    Transparent parts become white.
+
+def upright(source: Any, all_bits: bool = True) -> Picture:
+    """A path, PIL image, array or tensor, turned as its EXIF tag says.
+
+    Arrays are `(height, width)`, or have 1, 3 or 4 channels first or last. Without `all_bits`, a file's
+    16-bit colour keeps only its high bytes, and its integers are clipped to 16 bits.
     """
     if isinstance(source, str | os.PathLike):
-        with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise UsageError(f"{image.width}x{image.height} is past the limit of {MAX_PIXELS:,} pixels")
-            return upright(image)
-    image = ImageOps.exif_transpose(source) if isinstance(source, Image.Image) else _from_array(source)
-    assert image
-    if image.mode.startswith("I") or image.mode == "F":
-        return _from_array(
-            np.asarray(image) if image.mode == "F" else np.asarray(image).clip(0, 65535).astype(np.uint16)
-        )
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
+        with _open(source) as image:
+            if not (all_bits and _deep_colour(image)):
+                return upright(image, all_bits)
+            return _from_array(np.asarray(_turned(image), np.uint16) << 8 | _low_bytes(source))
+    if not isinstance(source, Image.Image):
+        return _from_array(source)
+    image = _turned(source)
+    if image.mode == "F" or (image.mode == "I" and all_bits):
+        return _from_array(image)
+    return _from_array(np.asarray(image).clip(0, 65535).astype(np.uint16)) if image.mode[0] == "I" else image
 
 
-def _from_array(source: Any) -> Image.Image:
+def header(source: Any) -> Header:
+    """What an image is like, without decoding it if it is a file."""
+    if not isinstance(source, str | os.PathLike):
+        picture = upright(source)
+        if isinstance(picture, np.ndarray):
+            return Header((picture.shape[1], picture.shape[0]), picture.shape[2] == 1, True)
+        return Header(picture.size, picture.mode in ("1", "L", "LA"), False)
+    with _open(source) as image:
+        sideways = image.format != "TIFF" and _orientation(image) > 4  # a TIFF's size is turned already
+        deep_grey = image.mode[0] in "IF"
+        size = (image.height, image.width) if sideways else image.size
+        return Header(size, deep_grey or image.mode in ("1", "L", "LA"), deep_grey or _deep_colour(image))
+
+
+def _open(file: str | os.PathLike[str]) -> ImageFile.ImageFile:
+    image = Image.open(file)
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise UsageError(f"{image.width}x{image.height} is past the limit of {MAX_PIXELS:,} pixels")
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    """Reads this one tag, since `ImageOps.exif_transpose` writes all of them again and fails on any that
+    is mistyped. The base class's `getexif` decodes no pixels."""
+    try:
+        return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+    except (*READ_ERRORS, TypeError):
+        return 1
+
+
+def _turned(image: Image.Image) -> Image.Image:
+    image.load()
+    turn = _TURNS.get(_orientation(image))
+    return image if turn is None else image.transpose(turn)
+
+
+def _deep_colour(image: ImageFile.ImageFile) -> bool:
+    if image.format not in ("PNG", "TIFF") or not image.tile:
+        return False
+    layout = image.tile[0].args
+    return bool(re.fullmatch(r"RGB[AX]?;16[BLN]", str(layout[0] if isinstance(layout, tuple) else layout)))
+
+
+def _low_bytes(file: str | os.PathLike[str]) -> np.ndarray:
+    """Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low one."""
+
+    def swapped(layout: Any) -> Any:
+        if isinstance(layout, tuple):
+            return (swapped(layout[0]), *layout[1:])
+        return layout[:-1] + _OTHER_BYTE[layout[-1]]
+
+    with _open(file) as image:
+        image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
+        return np.asarray(_turned(image))
+
+
+def _from_array(source: Any) -> Picture:
     array = np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
     if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
     if array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
         raise UsageError(f"an array of shape {np.shape(source)} is not a grey, RGB or RGBA image")
-    if array.dtype != np.uint8:
-        top = 65535 if array.dtype == np.uint16 else 1 if array.dtype.kind in "fb" else 255
-        if not 0 <= array.min() <= array.max() <= top:
-            raise UsageError(
-                f"{array.dtype} pixels must run from 0 to {top}, not {array.min()} to {array.max()}"
-            )
-        array = (array * (255 / top)).round().astype(np.uint8)
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    if array.dtype.kind not in "buif":
+        raise UsageError(f"pixels must be real numbers, not {array.dtype}")
+    if array.dtype == bool:
+        array = array * np.uint8(255)
+    return as_image(array) if array.dtype == np.uint8 else np.atleast_3d(array)
 
 
-def prepare(image: Image.Image, spec: TaskSpec) -> np.ndarray:
-    """An `upright` image as the task's pixels `(height, width, channels)`, stretched to fit."""
-    image = image.convert("L" if spec.channels == 1 else "RGB")
-    return np.atleast_3d(np.asarray(image.resize((spec.width, spec.height), Image.Resampling.BILINEAR)))
+def as_image(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 def reason(error: Exception) -> str:
@@ -87,4 +187,4 @@ def reason(error: Exception) -> str:
         return "missing"
     if isinstance(error, Image.DecompressionBombError):
         return f"past the limit of {MAX_PIXELS:,} pixels"
-    return "not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error)
+    return "not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error).strip()

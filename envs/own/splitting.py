@@ -2,46 +2,167 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from .examples import Example, OwnSettings
+from .examples import Example
+from .settings import OwnSettings
 
 TRAIN, VAL, TEST, LEFT_OUT = range(4)
 CODES = {"train": TRAIN, "val": VAL, "test": TEST}
+_FEW = 3  # so many copies of a picture are no sign of a fixed camera
 
 
-def assign(examples: Sequence[Example], hashes: np.ndarray, settings: OwnSettings) -> np.ndarray:
-    """Each example's split.
+class Split(NamedTuple):
+    sides: np.ndarray
+    """Each example's split."""
+    near_copies: int = 0
+    """How many images went with another that is nearly the same."""
+    too_alike: Sequence[int] = ()
+    """The classes whose near copies could not be kept together."""
 
-    Identical images and members of a group form a family, which stays on one side. A family's side
-    comes from a hash of its group's name, or of its pixels, so adding files moves no others. Splits that
-    the user gave are kept, but a copy on the wrong side of its family's most held-out member is left out.
+
+def assign(
+    examples: Sequence[Example],
+    classes: np.ndarray,
+    hashes: np.ndarray,
+    pairs: np.ndarray,
+    settings: OwnSettings,
+) -> Split:
+    """Identical images, near copies and members of a group form a family, which stays on one side.
+
+    A family's side comes from a hash of its group's name, or of its pixels, so adding files moves few
+    others. Splits that the user gave are kept, but a copy on the wrong side of its family's most held-out
+    member is left out. `classes` numbers the labels, or is all zero for text; `pairs` are `near_pairs`.
     """
-    count = len(examples)
-    given = np.array([CODES.get(example.split or "", -1) for example in examples])
-    grouped = np.array([example.group is not None for example in examples])
-    keys = hashes.copy()
-    keys[grouped] = np.array(
-        [_hash(example.group) for example in examples if example.group is not None], np.uint64
-    )
-    _, nodes = np.unique(np.concatenate([hashes, keys]), return_inverse=True)
-    links = coo_array((np.ones(count), (nodes[:count], nodes[count:])), shape=(nodes.max() + 1,) * 2)
-    families, family = connected_components(links, directed=False)
-    family = family[nodes[:count]]
+    lottery = _Lottery(examples, classes, hashes, settings)
+    if settings.format == 1:
+        return Split(lottery.draw(lottery.plain))
+    given, too_alike = lottery.given, np.zeros(classes.max() + 1, bool)
+    # Likeness alone is too little to overrule the user's split.
+    pairs = pairs[(pairs[:, 2] == 1) | (given[pairs[:, 0]] == given[pairs[:, 1]])]
+    for most in (0, 1):  # first loosen what is only alike, and then what is the same
+        crowded = lottery.crowded(lottery.families(pairs))
+        too_alike[classes[crowded]] = True
+        pairs = pairs[~crowded[pairs[:, 0]] | (pairs[:, 2] > most)]
+    family = lottery.families(pairs)
+    sides = lottery.settle(family)
+    if len(pairs):
+        merged, apart = (_table(classes, each) > 0 for each in (sides, lottery.settle(lottery.plain)))
+        emptied = (apart & ~merged)[:, TRAIN] | (apart.any(0) & ~merged.any(0))[:LEFT_OUT].any()
+        if emptied.any():
+            too_alike[classes[pairs[:, 0]]] |= emptied[classes[pairs[:, 0]]]
+            sides = lottery.settle(family := lottery.families(pairs[~emptied[classes[pairs[:, 0]]]]))
+    return Split(sides, int(lottery.plain.max() - family.max()), np.flatnonzero(too_alike).tolist())
 
-    lots = np.full(families, np.inf)
-    np.minimum.at(lots, family, keys / 2.0**64 + ~grouped)  # a group's name wins over its pictures
-    lot = lots[family] % 1
-    fixed = np.full(families, -1)
-    np.maximum.at(fixed, family, given)
-    test_share = 0 if (given == TEST).any() else settings.test_share
-    val_share = 0 if (given == VAL).any() else settings.val_share
-    drawn = np.where(lot < test_share, TEST, np.where(lot < test_share + val_share, VAL, TRAIN))
-    side = np.where(fixed[family] > TRAIN, fixed[family], drawn)  # a missing split comes out of training
-    return np.where((given >= 0) & (given < fixed[family]), LEFT_OUT, side)
+
+def for_scoring(examples: Sequence[Example], settings: OwnSettings) -> Split:
+    """All are tested, or only those that the data names as its test split."""
+    tested = np.array([example.split == "test" for example in examples])
+    return Split(np.where(tested | (not tested.any()) | (settings.test_share == 1), TEST, LEFT_OUT))
+
+
+class _Lottery:
+    def __init__(
+        self, examples: Sequence[Example], classes: np.ndarray, hashes: np.ndarray, settings: OwnSettings
+    ) -> None:
+        self.classes = classes
+        self.given = np.array([CODES.get(example.split or "", -1) for example in examples])
+        grouped = np.array([example.group is not None for example in examples])
+        keys = hashes.copy()
+        keys[grouped] = np.array(
+            [_hash(example.group) for example in examples if example.group is not None], np.uint64
+        )
+        self.lots = keys / 2.0**64 + ~grouped  # a group's name wins over its pictures
+        self.nodes = np.unique(np.concatenate([hashes, keys]), return_inverse=True)[1].reshape(2, -1)
+        self.shares = {
+            TEST: 0 if (self.given == TEST).any() else settings.test_share,
+            VAL: 0 if (self.given == VAL).any() else settings.val_share,
+        }
+        self.plain = self.families(np.empty((0, 3), int))
+
+    def families(self, pairs: np.ndarray) -> np.ndarray:
+        """The number of each example's family."""
+        ends = np.hstack([self.nodes, self.nodes[0, pairs[:, :2].T]])
+        links = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(self.nodes.max() + 1,) * 2)
+        return connected_components(links, directed=False)[1][self.nodes[0]].astype(np.int64)
+
+    def crowded(self, family: np.ndarray) -> np.ndarray:
+        """Which examples are in a family that leaves too little of its class for the other splits."""
+        pictures, share, families = self._weigh(family)
+        overruled = _largest(family, self.given) > -_largest(family, -self.given)
+        return (pictures > _FEW) & ((share > 2 / 3) | (families < 3) | (overruled & (share > 1 / 4)))
+
+    def _weigh(self, family: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each example: the pictures of its class that near copies have joined in its family, their
+        share of the class, and the families of that class."""
+        count = len(family)
+        cells, cell = np.unique(self.classes * count + family, return_inverse=True)
+        distinct = np.unique(self.classes * count + self.plain, return_index=True)[1]
+        pictures = np.bincount(cell[distinct])[cell]
+        share = pictures / np.bincount(self.classes[distinct])[self.classes]
+        return pictures, share, np.bincount(cells // count)[self.classes]
+
+    def draw(self, family: np.ndarray, spared: np.ndarray | bool = False) -> np.ndarray:
+        """Each example's side. Those `spared` are not held out by lot."""
+        lot = -_largest(family, -self.lots) % 1
+        # The least of many lots is small, which would send every clip to the test split.
+        joined = np.bincount(family[np.unique(self.plain, return_index=True)[1]])[family]
+        lot = np.where(spared, 1, np.where(joined > 1, 1 - (1 - lot) ** joined, lot))
+        fixed = _largest(family, self.given)
+        held_out = lot < self.shares[TEST] + self.shares[VAL]
+        drawn = np.where(lot < self.shares[TEST], TEST, np.where(held_out, VAL, TRAIN))
+        side = np.where(fixed > TRAIN, fixed, drawn)  # a missing split comes out of training
+        return np.where((self.given >= 0) & (self.given < fixed), LEFT_OUT, side)
+
+    def settle(self, family: np.ndarray) -> np.ndarray:
+        """`draw`, after which families move until each class is in every split that its count allows."""
+        if sum(self.shares.values()) >= 1:
+            return self.draw(family)
+        pictures, share, _ = self._weigh(family)
+        sides = self.draw(family, _largest(family, (pictures > _FEW) & (share > 1 / 3)))
+        kept, count = sides != LEFT_OUT, self.classes.max() + 1
+        side = np.zeros(family.max() + 1, int)
+        side[family[kept]] = sides[kept]
+        free = np.zeros(len(side), bool)
+        free[family] = _largest(family, self.given) <= TRAIN
+        # The last row stands for the whole set, which needs every split even if no class can have them.
+        rows = np.concatenate([self.classes[kept], np.full(kept.sum(), count)])
+        cells = coo_array((np.ones(len(rows)), (rows, np.tile(family[kept], 2))), (count + 1, len(side)))
+        members, classes = cells.tocsr(), cells.tocsc()
+        table = _table(np.repeat(np.arange(count + 1), np.diff(members.indptr)), side[members.indices])
+        turn = np.bincount(family) + np.bincount(family, self.lots) % 1  # the smallest move first
+        wanted = [TRAIN, *(split for split, share in self.shares.items() if share)]
+        for row in np.flatnonzero((table[:, wanted] == 0).any(1)):
+            own = members.indices[members.indptr[row] : members.indptr[row + 1]]
+            for rank, split in enumerate(wanted):
+                for mover in () if table[row, split] else sorted(own[free[own]], key=turn.__getitem__):
+                    left, its = (
+                        side[mover],
+                        classes.indices[classes.indptr[mover] : classes.indptr[mover + 1]],
+                    )
+                    spare = table[its if left == TRAIN else row, left] > 1
+                    if spare.all() or left in wanted[rank + 1 :]:
+                        table[its, left] -= 1
+                        table[its, split] += 1
+                        side[mover] = split
+                        break
+        return np.where(kept, side[family], LEFT_OUT)
+
+
+def _largest(family: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each example, the largest value in its family."""
+    largest = np.full(family.max() + 1, values.min())
+    np.maximum.at(largest, family, values)
+    return largest[family]
+
+
+def _table(classes: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """`(classes, 4)`: how many of each are on each side."""
+    return np.bincount(4 * classes + sides, minlength=4 * classes.max() + 4).reshape(-1, 4)
 
 
 def _hash(group: str) -> int:

@@ -8,7 +8,9 @@ import numpy as np
 
 from ..task import Task
 from ..usage.errors import UsageError
-from .examples import SPLITS, Example, OwnSettings
+from .examples import SPLITS, Example
+from .layouts import listing_of
+from .settings import OwnSettings
 from .task import OwnImages
 
 
@@ -21,9 +23,9 @@ def from_tensors(
     name: str = "tensors",
     settings: dict[str, Any] | None = None,
 ) -> Task:
-    """A task from images (uint8, or floats in 0..1) and their labels (text, class names or numbers).
+    """A task from images (of any type that files may have) and their labels (text, class names or numbers).
 
-    `boxes` holds `(symbols, 4)` pixel boxes per image, and `splits` holds `train`, `val` or `test`.
+    `boxes` holds `(n, 4)` pixel boxes per image, and `splits` holds `train`, `val` or `test`.
     `settings` are those of a path, without the `task.`.
     """
     if len({len(part) for part in (images, labels, boxes, splits) if part is not None}) > 1:
@@ -43,7 +45,8 @@ def from_tensors(
         for row, value in enumerate(values)
     ]
     numbered = {} if any(isinstance(value, str) for value in values) else {"labels": "classes"}
-    return OwnImages(name, OwnSettings.parse("task", numbered | (settings or {})), examples)
+    parsed = OwnSettings.parse("task", numbered | (settings or {}))
+    return OwnImages(name, parsed, listing_of(examples, parsed))
 
 
 class _Images:

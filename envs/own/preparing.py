@@ -1,0 +1,132 @@
+"""One way from any image to a scene's pixels, for training and for `predict` alike."""
+
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, ConfigDict, PositiveFloat, model_validator
+
+from ..quiet import quietly
+from ..scenes import Direction, TaskSpec
+from . import depth
+from .images import Picture, upright
+
+_BACKDROPS = (255, 0, 128)
+_BLENDS_WITHIN = 48  # grey levels
+_MAY_BLEND = 0.15  # of an object, before another backdrop is sought
+
+Place = tuple[int, int, int, int]
+"""Where an image lies in its scene: left, top, width and height."""
+
+
+class Prepared(NamedTuple):
+    pixels: np.ndarray
+    """uint8 `(height, width, channels)`."""
+    size: tuple[int, int]
+    """The upright file's own width and height."""
+    place: Place
+
+    def in_file(self, boxes: Any) -> np.ndarray:
+        """A scene's boxes `(..., 4)` in the file's own pixels."""
+        left, top, width, height = self.place
+        scale = [self.size[0] / width, self.size[1] / height] * 2
+        return (np.asarray(boxes, np.float64) - [left, top, 0, 0]) * scale
+
+
+class Preparation(BaseModel):
+    """How a file becomes a scene. A run keeps it."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    fit: Literal["stretch", "pad", "line"] = "stretch"
+    """`pad` scales an image to fit, and centres it. `line` scales it to the height, or the width for
+    vertical text, and puts it where reading starts; only a line that is too long is squeezed. Both fill
+    the rest with the image's median colour."""
+    zoom: PositiveFloat | None = None
+    """The largest scale that `pad` may use."""
+    levels: depth.Levels | Literal["depth", "type"] = "depth"
+    """The values of a deep image that become black and white: these two, the narrowest usual range that
+    holds the image, or the range of its type."""
+    backdrop: Literal["contrast", "white"] = "contrast"
+    """What shows through transparent parts. `contrast` is white, or black or grey if that hides less."""
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if isinstance(self.levels, tuple) and self.levels[0] >= self.levels[1]:
+            raise ValueError("the level of black must be below that of white")
+        return self
+
+    def apply(self, source: Any, spec: TaskSpec) -> Prepared:
+        """`source` is a path, PIL image, array or tensor."""
+        with quietly():
+            image = self.visible(self.open(source))
+        return self.fitted(image.convert("L" if spec.channels == 1 else "RGB"), spec)
+
+    def open(self, source: Any) -> Picture:
+        return upright(source, all_bits=self.levels != "type")
+
+    def visible(self, picture: Picture) -> Image.Image:
+        """As an opaque grey or RGB image."""
+        image = picture if isinstance(picture, Image.Image) else depth.eight_bits(picture, self._of(picture))
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+            if image.getchannel("A").getextrema()[0] != 255:
+                shade = 255 if self.backdrop == "white" else _backdrop(image)
+                image = Image.alpha_composite(Image.new("RGBA", image.size, (shade, shade, shade)), image)
+        return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
+
+    def _of(self, pixels: np.ndarray) -> depth.Levels:
+        if self.levels == "type":
+            return depth.levels_of_type(pixels)
+        if self.levels == "depth" or (self.levels == (0, 1) and pixels.dtype.kind != "f"):
+            return depth.levels_of_depth(*depth.extremes(pixels)[2:])
+        return self.levels
+
+    def fitted(self, image: Image.Image, spec: TaskSpec) -> Prepared:
+        """A `visible` image at the working size."""
+        place, size = self.place(image.size, spec), image.size
+        if place[2:] != size:
+            image = image.resize(place[2:], Image.Resampling.BILINEAR)
+        if place[2:] != (spec.width, spec.height):
+            counts = np.reshape(image.histogram(), (-1, 256)).cumsum(1)
+            median = (2 * counts < counts[:, -1:]).sum(1)
+            ground = Image.new(image.mode, (spec.width, spec.height), tuple(median.tolist()))
+            ground.paste(image, place[:2])
+            image = ground
+        return Prepared(np.atleast_3d(np.asarray(image)), size, place)
+
+    def place(self, size: tuple[int, int], spec: TaskSpec) -> Place:
+        return _place(self.fit, self.zoom, size, (spec.width, spec.height), spec.direction)
+
+
+FORMAT_1 = Preparation(levels="type", backdrop="white")
+
+
+@lru_cache(1024)
+def _place(
+    fit: str, zoom: float | None, size: tuple[int, int], room: tuple[int, int], direction: Direction
+) -> Place:
+    if fit == "stretch":
+        return 0, 0, *room
+    across, down = room[0] / size[0], room[1] / size[1]
+    line = across if direction == "ttb" else down
+    scale = line if fit == "line" else min(across, down, zoom or np.inf)
+    width, height = (
+        # The working size is itself rounded, which should leave no sliver of padding.
+        most if side * scale > 0.99 * most else max(1, round(side * scale))
+        for side, most in zip(size, room, strict=True)
+    )
+    if fit == "pad":
+        return (room[0] - width) // 2, (room[1] - height) // 2, width, height
+    return room[0] - width if direction == "rtl" else 0, 0, width, height
+
+
+def _backdrop(image: Image.Image) -> int:
+    grey, alpha = np.asarray(image.convert("LA")).reshape(-1, 2).T
+    shades = np.bincount(grey, alpha, 256)
+    hidden = {
+        shade: shades[max(0, shade - _BLENDS_WITHIN) : shade + _BLENDS_WITHIN + 1].sum()
+        for shade in _BACKDROPS
+    }
+    return 255 if hidden[255] <= _MAY_BLEND * shades.sum() else min(hidden, key=hidden.__getitem__)

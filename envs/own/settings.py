@@ -1,0 +1,49 @@
+"""The `task.` settings of the user's own images."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ..scenes import Direction, TaskSpec
+from ..usage.settings import Extent, Pixels
+from . import layouts
+from .examples import LabelSettings
+
+MAX_SIDE, MAX_NATIVE_SIDE = 2048, 8192
+
+
+class OwnSettings(LabelSettings):
+    size: Pixels | None = None
+    """The working size, WxH. By default the images' usual size, shrunk to 160×160 pixels' worth, or as
+    large as their lines or objects need."""
+    channels: Annotated[int, Field(ge=1, le=3)] | None = None
+    """1 for grey, 3 for colour. By default grey if every image is."""
+    symbol: Extent | None = None
+    """A typical symbol or object, WxH in the files' own pixels. By default it is measured."""
+    direction: Direction | None = None
+    """The way that text runs. By default as its boxes do, or else its script."""
+    val_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    """The share of the images that validate, unless the data names a validation split."""
+    test_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    """The share of the images that test, unless the data names a test split."""
+    augment: bool | None = None
+    """Shifts and brightness changes in training. By default on for fewer than 20,000 training images."""
+    flip: bool = False
+    """Mirror half of the training images, for classes that a mirror keeps."""
+    format: Annotated[Literal[1, 2], BeforeValidator(lambda value: int(str(value)))] = 2
+    """1 lists, prepares and splits images as the runs of format 1 did, which get it as they are opened."""
+
+    @model_validator(mode="after")
+    def _possible_pixels(self) -> Self:
+        if self.size and not 8 <= min(self.size) <= max(self.size) <= MAX_SIDE:
+            raise ValueError(f"each side of task.size must be from 8 to {MAX_SIDE} pixels")
+        if self.channels == 2:
+            raise ValueError("task.channels must be 1 or 3")
+        if self.flip and self.augment is False:
+            raise ValueError("task.flip is part of task.augment: leave that on, or the mirror off")
+        return self
+
+
+def format_1(task_settings: dict[str, Any], spec: TaskSpec) -> dict[str, Any]:
+    """The settings under which a run of format 1 gets the split, pixels and fingerprint that it had."""
+    return task_settings | layouts.format_1(task_settings, spec) | {"format": 1}
