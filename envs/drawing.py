@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 from torch import Tensor
 
 from ..attention.geometry import middles
@@ -59,9 +59,10 @@ def tag_places(boxes: Tensor, size: tuple[float, float], tag: tuple[float, float
 
 
 def draw_tag(picture: Image.Image, place: Sequence[float], turn: int) -> None:
-    """The number of a window, counted from 1, on its colour."""
+    """The number of a window, counted from 1, on a pale shade of its colour."""
     pen, (x, y) = ImageDraw.Draw(picture), place
-    pen.rectangle((x, y, x + TAG[0] - 1, y + TAG[1] - 1), colour_of(turn))
+    pale = tuple((2 * part + 255) // 3 for part in ImageColor.getrgb(colour_of(turn)))
+    pen.rectangle((x, y, x + TAG[0] - 1, y + TAG[1] - 1), pale)
     pen.text((x + TAG[0] / 2, y + TAG[1] / 2), str(turn + 1), "black", ImageFont.load_default(11), "mm")
 
 
