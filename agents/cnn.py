@@ -12,7 +12,7 @@ from ..attention.geometry import cell_offsets
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Kernels, Layers, Pixels, Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
-from .parts import Tone, convolutions, flat, shrunk, strides_for, tone_for, toned
+from .parts import Tone, convolutions, flat, in_one_line, shrunk, strides_for, tone_for, toned, wanders
 
 
 class DenseHeads(nn.Module):
@@ -37,22 +37,26 @@ class PooledHeads(nn.Module):
     """Ours: each position's head pools the columns with learned weights, one set for each length of label,
     and all share a classifier. So what one position learns of a symbol, every position knows."""
 
-    def __init__(self, channels: int, columns: int, positions: int, symbols: int) -> None:
+    def __init__(self, channels: int, columns: int, positions: int, spec: TaskSpec, bands: int) -> None:
         super().__init__()
+        symbols, self.bands, columns = len(spec.alphabet), bands, columns * bands
         self.symbols = nn.Sequential(
             nn.Linear(channels, 128), nn.LayerNorm(128), nn.ReLU(), nn.Linear(128, symbols)
         )
         self.length = nn.Linear(channels * columns, positions) if positions > 1 else None
-        if self.length:  # the weights start as bumps that share the width out evenly
-            counts = torch.arange(1, positions + 1.0)
+        if self.length:  # the weights start as bumps that share the width out evenly, or follow the start
+            counts, x = torch.arange(1, positions + 1.0), cell_offsets(columns, torch.ones(()))
             places = 0.85 * ((2 * counts - 1) / counts[:, None] - 1)  # (length, position)
-            distance = (cell_offsets(columns, counts) - places[..., None]) * counts[:, None, None]
-            self.pooling = nn.Parameter((-3 * distance.square()).clamp(min=-12))
+            bumps = -3 * ((x - places[..., None]) * counts[:, None, None]).square()
+            if spec.start and bands == 1 and not wanders(spec):
+                pitches = ((x + 1) * spec.width / 2 - spec.start[0]) / spec.pitch - (counts[:, None] - 1)
+                bumps = torch.maximum(bumps, -6 * pitches.square())
+            self.pooling = nn.Parameter(bumps.clamp(min=-12))
 
     def forward(self, features: Tensor, length: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if not self.length:
             return self.symbols(F.max_pool2d(features, features.shape[2:]).flatten(1))[:, None], None
-        columns = F.max_pool2d(features, (features.shape[2], 1))[:, :, 0].mT  # (batch, columns, channels)
+        columns = in_one_line(features, self.bands).mT  # (batch, columns, channels)
         lengths = self.length(columns.flatten(1) / columns.shape[1] ** 0.5)
         chosen = lengths.argmax(1) if length is None else length - 1
         return self.symbols(self.pooling.softmax(2).index_select(0, chosen) @ columns), lengths
@@ -113,7 +117,7 @@ class Cnn(ImageAgent):
         if settings.dense:
             self.heads = DenseHeads(channels * rows * columns, settings.dense, settings.dropout, *outputs)
         else:
-            self.heads = PooledHeads(channels, columns, *outputs)
+            self.heads = PooledHeads(channels, columns, settings.positions, spec, spec.rows)
 
     def read(self, images: Tensor, length: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """Logits of the symbols `(batch, positions, symbols)`, and of the lengths from 1."""

@@ -14,7 +14,18 @@ from ..attention.geometry import to_shares
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Widths
 from .base import ImageAgent, Preset, Trace, all_done, reading_loss
-from .parts import Classifier, Patch, Pointer, Reader, Tone, small_objects, tight_crop, tone_for, window_for
+from .parts import (
+    Classifier,
+    Patch,
+    Pointer,
+    Reader,
+    Tone,
+    small_objects,
+    text_opening,
+    tight_crop,
+    tone_for,
+    window_for,
+)
 
 
 class Draw(ImageAgent):
@@ -87,6 +98,9 @@ class Draw(ImageAgent):
         narrowing = torch.linspace(1, 0, settings.glimpses).flip(0)[:, None]  # a lone read is the last
         sizes = torch.tensor(settings.reach) ** (1 - narrowing) * torch.tensor(settings.window) ** narrowing
         self.sizes = nn.Buffer(to_shares(sizes, spec.width, spec.height), persistent=False)
+        self.opening = nn.Buffer(
+            torch.tensor(text_opening(spec) if settings.pitch else (0.0, 0.0)), persistent=False
+        )
 
     def rates(self) -> dict[nn.Module, float]:
         return {self.grid: 0.1}
@@ -95,7 +109,7 @@ class Draw(ImageAgent):
         """Each read's features, window and patch."""
         settings, pixels = self.settings, images / 255
         hidden, state = pixels.new_zeros((images.shape[0], settings.hidden)), None
-        centre = F.pad(pixels.new_full((images.shape[0], 1), -float(bool(settings.pitch))), (0, 1))
+        centre = self.opening.expand(images.shape[0], 2)
         pitch = F.pad(pixels.new_full((1, 1), 2 * settings.pitch / self.spec.width), (0, 1))
         patch = size = None
         for turn in range(self.spec.slots * settings.glimpses):

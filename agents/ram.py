@@ -1,25 +1,30 @@
 """RAM, the recurrent model of visual attention (Mnih et al. 2014): a fixed retina, moved by REINFORCE."""
 
+from typing import NamedTuple
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from ..attention import Sensor
 from ..envs.episode import Episode, Observation
 from ..envs.scenes import TaskSpec
 from .base import Preset
 from .glimpse import GlimpseAgent
 from .parts import (
+    Cells,
     Classifier,
     Locator,
     Move,
     Reader,
     RetinaSettings,
+    glance_sensor,
     reader_for,
+    retina_sensor,
     slow_heads,
     small_training,
     small_values,
     tiny_objects,
+    wanders,
 )
 
 _SIDE_UNITS = 32  # for the centre and for the wider scales, beside a convolutional reader
@@ -60,6 +65,14 @@ class GlimpseNetwork(nn.Module):
         return self.join(torch.cat(parts, 1)).relu_(), parts[0]
 
 
+class State(NamedTuple):
+    core: Tensor
+    last: Tensor
+    """The centre that the next move starts from."""
+    glance: Cells | None
+    """Ours: the opening glance, while moves point at it and not at the retina."""
+
+
 class Ram(GlimpseAgent):
     Settings = RamSettings
     settings: RamSettings
@@ -86,19 +99,15 @@ class Ram(GlimpseAgent):
         values = small_values(spec) | {"scales": 2, "reach": (spec.width, spec.height)}
         if spec.sequence:
             values["reach"] = (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))
+            if wanders(spec):  # the retina might open beside the text, so a glance as fine as it comes first
+                values["cell"] = max(0.5, values["reach"][0] / values["patch"])
         if tiny_objects(spec):  # the wide scale's coarse cells miss by more; a second look makes up for it
             values |= {"glimpses": 2, "patch": 16, "window": [0.93 * side for side in spec.symbol]}
             values |= {"reader": (24, 48, 96), "pools": (2, 2)}
         return Preset(values, small_training(spec) | {"weight_decay": 0.05})
 
     def __init__(self, spec: TaskSpec, settings: RamSettings) -> None:
-        width, height = min(1, settings.window[0] / spec.width), min(1, settings.window[1] / spec.height)
-        sensor = Sensor(
-            settings.patch,
-            settings.scales,
-            settings.zoom,
-            (-1.0 if spec.sequence else 0.0, 0.0, width, height),
-        )
+        sensor = glance_sensor(spec, settings) if settings.cell else retina_sensor(spec, settings)
         super().__init__(spec, settings, sensor, settings.hidden + settings.features * settings.shortcuts)
         # The paper's glimpse, core and location networks; its action network is the classifier.
         self.glimpse_network = GlimpseNetwork(spec.channels, settings)
@@ -116,18 +125,25 @@ class Ram(GlimpseAgent):
 
     def open(self, images: Tensor) -> Episode:
         anywhere = self.training and self.settings.head == "gaussian" and not self.spec.sequence
-        centre = 2 * torch.rand(len(images), 2, device=images.device) - 1 if anywhere else None
+        centre = None
+        if anywhere and not self.settings.cell:
+            centre = 2 * torch.rand(images.shape[0], 2, device=images.device) - 1
         return Episode(images, self.spec, self.sensor, self.budget, centre=centre)
 
-    def step(self, seen: Observation, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
+        settings, locator = self.settings, self.location_network
+        if state is None and settings.cell:  # ours: the glance only shows where to look first
+            nothing = seen.centre.new_zeros((seen.centre.shape[0], self.baseline.in_features))
+            return nothing, State(nothing[:, : settings.hidden], locator.start(seen), locator.cells(*seen))
         glimpse, what = self.glimpse_network(seen, state is None)
-        core = self.core_norm(self.core_network(glimpse, state))
-        return torch.cat([core, what], 1) if self.settings.shortcuts else core, core
+        core = self.core_norm(self.core_network(glimpse, state and state.core))
+        features = torch.cat([core, what], 1) if settings.shortcuts else core
+        last = locator.start(seen) if state is None and self.spec.sequence else seen.centre
+        return features, State(core, last, None)
 
-    def move(self, seen: Observation, state: Tensor, advance: bool) -> Move:
-        # The pointer chooses among the cells of the widest scale just seen.
-        widest = seen.size * self.widest
-        cells = self.location_network.cells(seen.glimpse[:, -self.spec.channels :], seen.centre, widest)
-        return self.location_network(
-            cells, state.detach() if self.settings.shortcuts else state, seen.centre, advance
-        ).move(self.training)
+    def move(self, seen: Observation, state: State, advance: bool) -> Move:
+        # Ours: the pointer chooses among the cells of the widest scale just seen.
+        widest = seen.glimpse[:, -self.spec.channels :], seen.centre, seen.size * self.widest
+        cells = state.glance or self.location_network.cells(*widest)
+        core = state.core.detach() if self.settings.shortcuts else state.core
+        return self.location_network(cells, core, state.last, advance).move(self.training)

@@ -18,6 +18,7 @@ AGENTS: "Registry[Agent]" = Registry(
         "dram": ("dram:Dram", "two LSTM layers and a coarse context view (Ba et al. 2015)"),
         "draw": ("draw:Draw", "a differentiable Gaussian read (Gregor et al. 2015)"),
         "cnn": ("cnn:Cnn", "the whole image, no attention (Goodfellow et al. 2014)"),
+        "ctc": ("ctc:Ctc", "the usual text reader: convolutions and CTC (Shi et al. 2017)"),
         "crop": ("crop:Crop", "a classifier that is given the true boxes (Baeenh 2020)"),
         "scout": ("scout:Scout", "a coarse map, a close look, and an early stop"),
         "ram-random": ("controls:RandomRam", "control: ram with glimpses that ignore the image"),

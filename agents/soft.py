@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..attention import AdditiveAttention, SpatialTransformer, to_boxes, to_windows
+from ..attention.alignment import place_symbols, symbol_scores
 from ..attention.geometry import cell_offsets, to_shares
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Kernels, Layers, Widths
@@ -55,9 +56,11 @@ class Soft(ImageAgent):
         Without it, the keys of a sequence carry their absolute position."""
         boxes: bool = True
         """Whether to learn from the true boxes, where the task has them."""
+        placement: bool = True
+        """Ours: without boxes, the sum over the label's placements teaches the attention where to look."""
         box_loss: Literal["l1", "mse"] = "l1"
         attention_loss: NonNegativeFloat = 1.0
-        """The weight of the loss that draws the attention to the true box."""
+        """The weight of the loss that draws the attention to the true box, or to the likely places."""
 
         @model_validator(mode="after")
         def _branch_exists(self) -> Self:
@@ -81,7 +84,8 @@ class Soft(ImageAgent):
             }
             heads = {"hidden": 512, "keys": 128, "features": 1024, "transformer": "image", "box_loss": "mse"}
             return Preset(shared | layers | heads, {"rate": 1e-4, "batch_size": 64})
-        values = shared | {"strides": strides_for(spec), "pitch": spec.pitch, "tone": tone_for(spec)}
+        values = shared | {"strides": strides_for(spec), "tone": tone_for(spec)}
+        values["pitch"] = spec.pitch if spec.rows == 1 else 0.0  # a new row is no step to the right
         if tight_crop(spec):
             return Preset(values | {"span": (1.6, 1.35)}, {"batch_size": 16, "weight_decay": 0.12})
         return Preset(values, {"batch_size": 16, "weight_decay": 0.05})
@@ -119,15 +123,20 @@ class Soft(ImageAgent):
         )
         self.classifier = nn.Linear(settings.features, spec.classes)
         self.box_head = nn.Linear(settings.features, 4) if settings.boxes else None
+        # Ours, for training alone: what each cell of the feature map would be read as.
+        self.cell_head = nn.Linear(channels, spec.end) if settings.placement and not settings.boxes else None
 
     @property
     def supervision(self) -> str:
         return "labels and boxes" if self.box_head else "labels"
 
-    def read(self, images: Tensor, stop: bool = False) -> Reading:
-        """Every slot's reading or, with `stop`, the readings until each image has given END."""
+    def extract(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The map that the spatial transformer reads, and the last: `(batch, rows, columns, channels)`."""
         early = self.feature_extractor[: self.settings.branch](toned(images / 255, self.settings.tone))
-        features = self.feature_extractor[self.settings.branch :](early).permute(0, 2, 3, 1)
+        return early, self.feature_extractor[self.settings.branch :](early).permute(0, 2, 3, 1)
+
+    def read(self, early: Tensor, features: Tensor, stop: bool = False) -> Reading:
+        """Every slot's reading or, with `stop`, the readings until each image has given END."""
         if not stop:  # the heads feed nothing back, so they run once over all slots
             contexts, log_maps = zip(*self.attend(features), strict=True)
             return self.heads(early, torch.stack(contexts, 1), torch.stack(log_maps, 1))
@@ -138,7 +147,9 @@ class Soft(ImageAgent):
                 break
         logits, log_maps, windows = zip(*steps, strict=True)
         return Reading(
-            torch.cat(logits, 1), torch.cat(log_maps, 1), torch.cat(windows, 1) if self.box_head else None
+            torch.cat(logits, 1),
+            torch.cat(log_maps, 1),
+            None if windows[0] is None else torch.cat(windows, 1),
         )
 
     def attend(self, features: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -161,10 +172,16 @@ class Soft(ImageAgent):
 
     def after(self, last: Tensor | None, keys: Tensor) -> tuple[Tensor, Tensor]:
         """What the last map's column sums add to the keys, and a prior that is a bump one pitch on.
-        Before the first symbol, the last map is a marker just left of the image."""
+        Before the first symbol, the last map is a marker one pitch before the text's start."""
         assert self.location
         columns, reach = keys.shape[2], self.reach
-        if last is None:
+        if last is None and self.spec.start:
+            places = (torch.arange(columns + 2 * reach, device=keys.device) - reach) * self.stride
+            away = (places + self.settings.pitch - self.spec.start[0]) / max(
+                self.stride / 2, self.spec.drift[0]
+            )
+            line = (-0.5 * away.square()).clamp(min=-40).softmax(0)[None]
+        elif last is None:
             line = (torch.arange(columns + 2 * reach, device=keys.device) == reach - 1).float()[None]
         else:
             line = F.pad(last, (reach, reach))
@@ -191,6 +208,8 @@ class Soft(ImageAgent):
         if self.box_head:
             shift, growth = (0.25 * self.box_head(described).float()).split(2, -1)
             windows = torch.cat([centres + 2 * shift * self.scale, growth.exp() * self.scale], -1)
+        elif self.cell_head:
+            windows = torch.cat([centres, self.scale.expand_as(centres)], -1)
         return Reading(self.classifier(described), log_maps, windows)
 
     def cell_centres(self, maps: Tensor) -> tuple[Tensor, Tensor]:
@@ -203,8 +222,18 @@ class Soft(ImageAgent):
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
         """Equation 4.3: classification, box and attention losses."""
-        logits, log_maps, windows = self.read(scenes.images)
+        early, features = self.extract(scenes.images)
+        logits, log_maps, windows = self.read(early, features)
         figures = reading_loss(logits, scenes.labels, self.spec.scored(scenes.labels))
+        if self.cell_head:
+            cells, attention = self.placement_losses(features, log_maps, scenes.labels)
+            total = figures["loss"] + cells + self.settings.attention_loss * attention
+            return figures | {
+                "loss": total,
+                "reading": figures["loss"],
+                "cells": cells,
+                "attention": attention,
+            }
         if windows is None or scenes.boxes is None:
             return figures
         spoken, true = (
@@ -227,8 +256,32 @@ class Soft(ImageAgent):
         total = figures["loss"] + 2 * box + self.settings.attention_loss * attention
         return figures | {"loss": total, "reading": figures["loss"], "box": box, "attention": attention}
 
+    def placement_losses(self, features: Tensor, log_maps: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Ours: two cross-entropies against where each symbol probably is, the cells' and the attention's."""
+        assert self.cell_head
+        spec, labels = self.spec, labels[:, : self.spec.max_length]
+        log_probs, spoken = (
+            self.cell_head(features).float().log_softmax(3).permute(0, 3, 1, 2),
+            spec.spoken(labels),
+        )
+        first = None
+        if spec.start:  # a cell sees well past its own pixels, so without this all could settle to one side
+            x, y = (
+                (torch.arange(cells, device=labels.device) * self.stride - start) / (drift + size / 4)
+                for cells, start, drift, size in zip(
+                    features.shape[2:0:-1], spec.start, spec.drift, spec.symbol, strict=True
+                )
+            )
+            first = (-0.5 * (y.square()[:, None] + x.square())).clamp(min=-8)
+        pitch, height = spec.pitch / self.stride, spec.symbol[1] / self.stride
+        where = place_symbols(log_probs, labels, spoken, pitch, height, spec.rows > 1, first).posterior
+        cells = (where * symbol_scores(log_probs, labels, spoken)).sum((2, 3))
+        return -masked_mean(cells, spoken), -masked_mean(
+            (where * log_maps[:, : spec.max_length]).sum((2, 3)), spoken
+        )
+
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
-        logits, log_maps, windows = self.read(images, stop=True)
+        logits, log_maps, windows = self.read(*self.extract(images), stop=True)
         missing = self.spec.slots - logits.shape[1]
         found = (
             None

@@ -1,6 +1,7 @@
 """Tensor operations that know nothing of tasks or training."""
 
 from .additive import AdditiveAttention
+from .alignment import ctc_log_likelihood, place_symbols, symbol_scores
 from .gaussian import gaussian_read
 from .geometry import cell_offsets, iou, to_boxes, to_shares, to_windows
 from .photos import Photos, digest, pixels
@@ -14,10 +15,13 @@ __all__ = [
     "SpatialTransformer",
     "SummedArea",
     "cell_offsets",
+    "ctc_log_likelihood",
     "digest",
     "gaussian_read",
     "iou",
     "pixels",
+    "place_symbols",
+    "symbol_scores",
     "to_boxes",
     "to_shares",
     "to_windows",

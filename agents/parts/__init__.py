@@ -15,10 +15,21 @@ from .presets import (
     tight_crop,
     tiny_objects,
     tone_for,
+    wanders,
     window_for,
 )
-from .readers import Context, Patch, Reader, ReaderSettings, convolutions, flat, reader_for, shrunk
-from .retina import RetinaSettings, glance_sensor
+from .readers import (
+    Context,
+    Patch,
+    Reader,
+    ReaderSettings,
+    convolutions,
+    flat,
+    in_one_line,
+    reader_for,
+    shrunk,
+)
+from .retina import RetinaSettings, glance_sensor, retina_sensor, text_opening
 from .tones import Tone, toned
 
 __all__ = [
@@ -48,16 +59,20 @@ __all__ = [
     "deep_paper_values",
     "flat",
     "glance_sensor",
+    "in_one_line",
     "reader_for",
+    "retina_sensor",
     "shrunk",
     "slow_heads",
     "small_objects",
     "small_training",
     "small_values",
     "strides_for",
+    "text_opening",
     "tight_crop",
     "tiny_objects",
     "tone_for",
     "toned",
+    "wanders",
     "window_for",
 ]

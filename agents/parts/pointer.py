@@ -1,5 +1,6 @@
 """Our policy head: the next centre is one cell of a patch that the agent has seen."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,8 @@ from ...attention.geometry import cell_offsets
 from ...envs.scenes import TaskSpec
 from .policies import CellChoice, Move
 from .tones import non_blank, toned
+
+_STRAY = 1 / 3  # how far from one pitch a step to the next symbol may be, in pitches
 
 
 class Cells(NamedTuple):
@@ -30,8 +33,9 @@ class Pointer(nn.Module):
     Pointing learns in minutes where regressing coordinates from a noisy reward takes hours. The query
     also weighs each cell's place relative to the last centre, so the agent can learn to stay or move on.
 
-    Two fixed priors add to the logits. On a sequence task, a bump `pitch` pixels to the right. With
-    `salience`, that many times the share of non-blank cells in a symbol-sized box round the cell.
+    Two fixed priors add to the logits. On a sequence task, a bump `pitch` pixels to the right or, from
+    the left edge, where the task's text starts. With `salience`, that many times the share of
+    non-blank cells in a symbol-sized box round the cell.
     """
 
     def __init__(
@@ -46,6 +50,12 @@ class Pointer(nn.Module):
         super().__init__()
         self.spec, self.pitch, self.salience = spec, spec.pitch if pitch is None else pitch, salience
         self.sway = max(0.1, (1 - spec.symbol[1] / spec.height) / 3)
+        # Where the first symbol is expected, as a centre, and how unsure that is, in pitches.
+        self.first, self.level, self.drift = None, 0.0, _STRAY
+        if spec.start and self.pitch:
+            self.first, self.level = 2 * spec.start[0] / spec.width - 1, 2 * spec.start[1] / spec.height - 1
+            self.drift = math.hypot(_STRAY, spec.drift[0] / self.pitch)
+            self.sway = math.hypot(0.3 * spec.symbol[1], 2 * spec.drift[1]) / spec.height
         self.box = 2 * max(0, round(min(spec.symbol) / cell / 2 - 0.2)) + 1  # odd, in cells
         self.keys = nn.Sequential()
         for inputs, width in zip((spec.channels, *widths), widths, strict=False):
@@ -71,13 +81,21 @@ class Pointer(nn.Module):
 
     def logits(self, cells: Cells, state: Tensor, last: Tensor, advance: bool = True) -> Tensor:
         """`(batch, rows, columns)`. `advance` says that the agent is done with the symbol at `last`."""
-        spec = self.spec
-        dx = (cells.x - last[:, :1]) * (spec.width / 2 / (self.pitch or spec.symbol[0]))  # in symbols
-        dy = (cells.y - last[:, 1:]) * (spec.height / 2 / spec.symbol[1])
+        spec, pull = self.spec, 0.5 / _STRAY**2
+        unit = 2 * (self.pitch or spec.symbol[0]) / spec.width
+        x, y = last[:, :1], last[:, 1:]
+        if self.first is not None and advance:  # from the left edge, the next symbol is the first
+            fresh = x <= -1
+            x, y = x.masked_fill(fresh, self.first - unit), y.masked_fill(fresh, self.level)
+            pull = torch.where(fresh, 0.5 / self.drift**2, pull)
+        dx, dy = (cells.x - x) * (1 / unit), (cells.y - y) * (spec.height / 2 / spec.symbol[1])  # in symbols
         columns, rows = -30.0 * (cells.x.abs() > 1), -30.0 * (cells.y.abs() > 1)
         if self.pitch:
             dx = dx - float(advance)
-            columns, rows = columns - 4.5 * dx.square(), rows - 0.5 * (cells.y / self.sway).square()
+            columns, rows = (
+                columns - pull * dx.square(),
+                rows - 0.5 * ((cells.y - self.level) / self.sway).square(),
+            )
         prior = rows[:, :, None] + columns[:, None] + cells.salience
         if self.query is None:
             return prior

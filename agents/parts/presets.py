@@ -22,6 +22,11 @@ def tight_crop(spec: TaskSpec) -> bool:
     return spec.sequence and spec.width < 4 * spec.symbol[0]
 
 
+def wanders(spec: TaskSpec) -> bool:
+    """Whether a text may start a symbol or more from where it usually does."""
+    return spec.drift[0] > spec.pitch / 2 or spec.drift[1] > spec.symbol[1] / 3
+
+
 def tone_for(spec: TaskSpec) -> Tone:
     if spec.channels == 1 and not spec.sequence:
         return "plain"
@@ -29,8 +34,12 @@ def tone_for(spec: TaskSpec) -> Tone:
 
 
 def strides_for(spec: TaskSpec) -> tuple[int, ...]:
-    """Halvings that leave a symbol about four cells wide."""
-    return (2,) * min(5, max(1, round(math.log2(min(spec.symbol) / 4.2))))
+    """Halvings that leave a symbol about four cells wide, and symbols in a row at least two cells apart."""
+    if not spec.sequence or tight_crop(spec):
+        return (2,) * min(5, max(1, round(math.log2(min(spec.symbol) / 4.2))))
+    pitch = spec.pitch or spec.symbol[0]
+    halvings = max(2, round(math.log2(math.sqrt(pitch * spec.symbol[1]) / 4.2)))
+    return (2,) * min(5, halvings, max(1, math.floor(math.log2(pitch / 2.2))))
 
 
 def window_for(spec: TaskSpec) -> tuple[float, float]:
@@ -39,14 +48,16 @@ def window_for(spec: TaskSpec) -> tuple[float, float]:
     if tiny_objects(spec):  # so few pixels are better spent on the middle than on the rim
         return 0.8 * width, 0.8 * height
     if spec.sequence:
-        return min(1.3 * width, spec.width), min(1.3 * height, spec.height)
+        return min(1.3 * max(width, 0.8 * spec.pitch), spec.width), min(1.3 * height, spec.height)
     return min(width + 2, 0.7 * spec.width), min(height + 2, 0.7 * spec.height)
 
 
 def cell_for(spec: TaskSpec) -> float:
     """A glance fine enough to place a window on a symbol, and no finer."""
     finest = min(3.0 if tiny_objects(spec) else 4.0, min(spec.width, spec.height) / 8)
-    return max(min(spec.symbol) / 5.6, finest)
+    if spec.sequence:
+        finest = min(finest, spec.pitch / 4)
+    return max(min(spec.symbol) / 5.6, finest, 0.5)
 
 
 def small_values(spec: TaskSpec) -> dict[str, Any]:

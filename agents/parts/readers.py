@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -73,6 +74,13 @@ def shrunk(side: int, factors: Sequence[int]) -> int:
 def flat(features: Tensor) -> Tensor:
     """A feature map as a vector, in the order in which channels-last memory already holds it."""
     return features.permute(0, 2, 3, 1).flatten(1)
+
+
+def in_one_line(features: Tensor, bands: int) -> Tensor:
+    """A feature map as `(batch, channels, bands * columns)`: the maxima of each row of text, end to end."""
+    rows = features.shape[2]
+    edges = [(band * rows // bands, -(-(band + 1) * rows // bands)) for band in range(bands)]
+    return torch.cat([F.max_pool2d(features[:, :, a:b], (b - a, 1))[:, :, 0] for a, b in edges], 2)
 
 
 class Reader(nn.Module):

@@ -42,3 +42,17 @@ def glance_sensor(spec: TaskSpec, settings: RetinaSettings) -> Sensor:
     if settings.cell:
         columns, rows = (max(1, round(side / settings.cell)) for side in (spec.width, spec.height))
     return Sensor(settings.patch, settings.scales, settings.zoom, glance=(columns, rows))
+
+
+def retina_sensor(spec: TaskSpec, settings: RetinaSettings) -> Sensor:
+    """A sensor that opens like any other glimpse: at the middle, or just before a text."""
+    x, y = text_opening(spec) if spec.sequence else (0.0, 0.0)
+    size = min(1, settings.window[0] / spec.width), min(1, settings.window[1] / spec.height)
+    return Sensor(settings.patch, settings.scales, settings.zoom, (x, y, *size))
+
+
+def text_opening(spec: TaskSpec) -> tuple[float, float]:
+    """The centre one pitch before a text's first symbol, within the image."""
+    if not spec.start:
+        return -1.0, 0.0
+    return max(-1.0, 2 * (spec.start[0] - spec.pitch) / spec.width - 1), 2 * spec.start[1] / spec.height - 1

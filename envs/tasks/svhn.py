@@ -16,9 +16,10 @@ from pydantic import Field
 from torch import Tensor
 
 from ..augment import augment
+from ..downloads import download, unpack
 from ..draws import Draws
 from ..scenes import Scenes, SplitName, TaskSpec
-from ..storage import Item, build_once, cached_scenes, data_folder, download, unpack
+from ..storage import Item, build_once, cached_scenes, data_folder
 from ..task import Task
 
 ADDRESS = "http://ufldl.stanford.edu/housenumbers/"

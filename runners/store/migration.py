@@ -14,6 +14,7 @@ _AGENT_SETTINGS: dict[tuple[str, ...], dict[str, Any]] = {
     # Settings that mark a class, and so its subclasses in plug-ins, which need not be loaded:
     # the values that it had for the settings that it has gained since.
     ("cell", "tolerance"): {"place": False},  # scout
+    ("transformer", "attention_loss"): {"placement": False},  # soft
 }
 
 

@@ -17,7 +17,10 @@ from glimpsegym.envs.task import SceneStream
 from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.training.step import Stepper
 
-NAMES, TASK_NAMES = list(AGENTS), list(TASKS)
+NAMES, TASK_NAMES = (
+    list(AGENTS),
+    [name for name in TASKS if name not in ("road-signs", "megapixel-mnist")],
+)  # those stay on the host
 WORDS = SPECS[1]
 
 

@@ -1,0 +1,95 @@
+"""The usual reader of text (after Shi et al. 2017): convolutions turn the image into a row of frames, each
+frame gives a symbol or a blank, and CTC sums over the ways in which those spell the label."""
+
+import torch
+from pydantic import NonNegativeInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..attention.alignment import ctc_log_likelihood
+from ..envs.scenes import Scenes, TaskSpec
+from ..envs.usage.settings import Layers, Widths
+from .base import ImageAgent, Preset, Trace, masked_mean, reading_loss
+from .parts import Tone, convolutions, in_one_line, strides_for, tone_for, toned
+
+_CERTAIN = 1e4
+
+
+class Ctc(ImageAgent):
+    class Settings(ImageAgent.Settings):
+        widths: Layers = (16, 32, 64, 64, 96)
+        """Channels of the convolutions."""
+        strides: Widths = ()
+        """The stride of each."""
+        pools: Widths = ()
+        """The max-pool after each."""
+        tone: Tone = "plain"
+        """`standard` evens out the image's brightness and contrast; `local` does so round every pixel."""
+        context: NonNegativeInt = 1
+        """Ours: residual convolutions along the frames, which learn sooner than an LSTM does."""
+        hidden: NonNegativeInt = 0
+        """Units each way in the paper's two bidirectional LSTM layers; 0 for none."""
+
+    settings: Settings
+
+    @classmethod
+    def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
+        strides = strides_for(spec)
+        if paper:
+            values = {
+                "widths": (64, 128, 256, 256, 512, 512, 512),
+                "pools": strides,
+                "context": 0,
+                "hidden": 256,
+            }
+            return Preset(values, {"rate": 1e-3, "batch_size": 64})
+        return Preset({"strides": strides, "tone": tone_for(spec)}, {"batch_size": 16, "weight_decay": 0.05})
+
+    def __init__(self, spec: TaskSpec, settings: Settings) -> None:
+        super().__init__(spec, settings)
+        channels = settings.widths[-1]
+        self.convolutions = convolutions(spec.channels, settings.widths, settings.strides, settings.pools)
+        self.context = nn.ModuleList(
+            nn.Sequential(nn.Conv1d(channels, channels, 3, padding=1), nn.ReLU())
+            for _ in range(settings.context)
+        )
+        self.lstm = None
+        if settings.hidden:
+            self.lstm = nn.LSTM(channels, settings.hidden, 2, batch_first=True, bidirectional=True)
+        self.classifier = nn.Linear(2 * settings.hidden or channels, spec.classes)  # END serves as the blank
+
+    def frames(self, images: Tensor) -> Tensor:
+        """Logits `(batch, frames, classes)`."""
+        line = in_one_line(self.convolutions(toned(images / 255, self.settings.tone)), self.spec.rows)
+        for layer in self.context:
+            line = line + layer(line)
+        return self.classifier(self.lstm(line.mT)[0] if self.lstm else line.mT).float()
+
+    def loss(self, scenes: Scenes) -> dict[str, Tensor]:
+        logits, labels = self.frames(scenes.images), scenes.labels[:, : self.spec.max_length]
+        spoken = self.spec.spoken(labels)
+        if not self.spec.sequence:  # one symbol needs no alignment
+            return reading_loss(logits.logsumexp(1, keepdim=True), labels, spoken)
+        likelihood = ctc_log_likelihood(logits.log_softmax(2).mT, labels, spoken)
+        spellable = likelihood > -_CERTAIN / 2  # a label may need more frames than there are
+        return {"loss": -masked_mean(likelihood, spellable) / spoken.sum(1).float().mean()}
+
+    def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
+        spec, logits = self.spec, self.frames(images)
+        if not spec.sequence:
+            return self.answer(images, logits.logsumexp(1, keepdim=True))
+        # The likeliest path, with repeats merged and blanks dropped.
+        certainty, path = logits.softmax(2).max(2)
+        inked = path != spec.end
+        slot = (inked & (path != F.pad(path[:, :-1], (1, 0), value=spec.end))).cumsum(1) - 1
+        owns = (slot[:, None] == torch.arange(spec.max_length, device=path.device)[:, None]) & inked[:, None]
+        # Each symbol is answered by its surest frame, and END is as sure as the least sure blank.
+        surest, frame = (certainty[:, None] * owns).max(2)
+        symbols = F.pad(path.gather(1, frame).masked_fill(surest == 0, spec.end), (0, 1), value=spec.end)
+        blanks = certainty.masked_fill(inked, 1).amin(1, keepdim=True)
+        confidences = torch.where(symbols == spec.end, blanks, F.pad(surest, (0, 1)))
+        return Trace(
+            symbols,
+            confidences,
+            symbols.new_full((images.shape[0],), spec.width * spec.height * spec.channels),
+        )

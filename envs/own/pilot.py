@@ -1,0 +1,158 @@
+"""Finds the symbols in images that have only their text, with a small network trained for seconds.
+
+It learns by summing over each label's placements, and so learns where the symbols are as it learns to
+read them. It is thrown away afterwards: the agents get its measurements, and none of its weights.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...attention.alignment import Placements, place_symbols, symbol_scores
+
+_PITCH, _STRIDE = 13.0, 4  # pixels of the pilot's own, to which the guessed pitch is scaled
+_STEPS, _PASSES, _ROUND = 1500, 60, 50  # the most steps, the most passes, and the steps between checks
+_BATCH_SYMBOLS = 96
+_ENOUGH, _LEAST = 0.85, 0.4  # shares of held-out symbols read: to stop, and to be believed
+_SURVEYED = 400
+
+
+class Survey(NamedTuple):
+    centres: Tensor
+    """`(images, slots, 2)` in pixels, for the first few hundred images."""
+    symbol: tuple[float, float]
+    fit: float
+    """The log-likelihood a symbol of held-out labels."""
+
+
+def survey(images: Tensor, labels: Tensor, spoken: Tensor, pitch: float, wraps: bool) -> Survey | None:
+    """Where the symbols are in uint8 `images` that read left to right, or None if it could not learn them.
+
+    `pitch` is a guess, good to a factor of two.
+    """
+    size = torch.tensor(images.shape[:1:-1])
+    scaled = (size * _PITCH / pitch).round().clamp(min=2 * _STRIDE).long()
+    shape = scaled.flip(0).tolist()
+    pixels = torch.cat(
+        [
+            _standard(F.interpolate(some.float(), shape, mode="bilinear", antialias=True))
+            for some in images.split(64)
+        ]
+    )
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # so that one machine always measures the same
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            torch.default_generator.manual_seed(0)
+            pilot = _Pilot(pixels, (labels * spoken), spoken, wraps)
+            right, fit = pilot.learn()
+    finally:
+        torch.set_num_threads(threads)
+    if right < _LEAST:
+        return None
+    centres, *_ = pilot.find(slice(_SURVEYED))
+    some = slice(len(centres))
+    offset, extent = _ink_round(pixels[some], centres, labels[some], spoken[some], pilot.pitch)
+    width, height = (extent * size / scaled).tolist()
+    return Survey((centres + offset) * size / scaled, (width, height), fit)
+
+
+def _standard(pixels: Tensor) -> Tensor:
+    return F.layer_norm(pixels / 255, pixels.shape[1:], eps=1e-3).contiguous(
+        memory_format=torch.channels_last
+    )
+
+
+class _Pilot:
+    def __init__(self, pixels: Tensor, labels: Tensor, spoken: Tensor, wraps: bool) -> None:
+        self.pixels, self.labels, self.spoken, self.wraps = pixels, labels, spoken, wraps
+        self.pitch, layers, channels = _PITCH, [], pixels.shape[1]
+        # It sees about two symbols across, so that it cannot read one from far beside it.
+        for width, kernel, stride in ((16, 5, 2), (32, 3, 2), (48, 3, 1), (48, 3, 1)):
+            convolution = nn.Conv2d(channels, width, kernel, stride, kernel // 2, bias=False)
+            layers += [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+            channels = width
+        head = nn.Conv2d(channels, int(labels.max()) + 1, 1)
+        self.network = nn.Sequential(*layers, head, nn.LogSoftmax(1)).to(memory_format=torch.channels_last)  # type: ignore
+
+    def place(self, log_probs: Tensor, labels: Tensor, spoken: Tensor) -> Placements:
+        cells = self.pitch / _STRIDE
+        return place_symbols(log_probs, labels, spoken, cells, 1.3 * cells, self.wraps)
+
+    def learn(self) -> tuple[float, float]:
+        """The share of held-out symbols that it reads in the end, and their log-likelihood."""
+        count, held = len(self.labels), min(100, len(self.labels) // 5)
+        batch = max(2, min(16, round(_BATCH_SYMBOLS / float(self.spoken.sum(1).float().mean()))))
+        optimiser = torch.optim.AdamW(self.network.parameters(), 6e-3, (0.9, 0.98), fused=True)
+        scores, fit = [0.0], 0.0
+        for _ in range(math.ceil(min(_STEPS, _PASSES * count / batch) / _ROUND)):
+            self.network.train()
+            for rows in torch.randint(held, count, (_ROUND, batch)):
+                # A shift of up to a cell keeps it from learning the images by heart.
+                log_probs = self.network(self.pixels[rows].roll(torch.randint(-2, 2, (2,)).tolist(), (2, 3)))
+                text = self.labels[rows], self.spoken[rows]
+                found = self.place(log_probs, *text).posterior * symbol_scores(log_probs, *text)
+                loss = -found.sum((2, 3))[text[1]].mean()
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+            centres, right, fit = self.find(slice(held))
+            scores.append(right)
+            steps = centres[..., 0].diff()[self.spoken[:held, 1:]]
+            if right > _LEAST and (steps > 0).any():
+                self.pitch = float(steps[steps > 0].median())
+            begun = len(scores) > 4 and scores[-5] > _LEAST / 2
+            if min(scores[-2:]) > _ENOUGH or (begun and max(scores[-4:]) < scores[-5] + 0.05):
+                break
+        return scores[-1], fit
+
+    @torch.no_grad()
+    def find(self, rows: slice) -> tuple[Tensor, float, float]:
+        """The centres, the share of symbols read beyond chance, and the fit."""
+        log_probs = torch.cat([self.network.eval()(some) for some in self.pixels[rows].split(32)])
+        labels, spoken, likeliest = self.labels[rows], self.spoken[rows], log_probs.argmax(1, keepdim=True)
+
+        def read(labels: Tensor, spoken: Tensor) -> tuple[Placements, float]:
+            placed = self.place(log_probs, labels, spoken)
+            hits = (placed.posterior * (likeliest == labels[..., None, None])).sum((2, 3))
+            return placed, float(hits[spoken].mean())
+
+        # Any symbol is the likeliest somewhere: other images' labels say what that is worth.
+        ((posterior, fit), right), lucky = read(labels, spoken), read(labels.roll(1, 0), spoken.roll(1, 0))[1]
+        x, y = (_STRIDE * torch.arange(count) + 0.5 for count in posterior.shape[:1:-1])
+        centres = torch.stack([posterior.sum(2) @ x, posterior.sum(3) @ y], -1)
+        return centres, (right - lucky) / max(1 - lucky, 1e-3), float(fit.sum() / spoken.sum())
+
+
+def _ink_round(
+    pixels: Tensor, centres: Tensor, labels: Tensor, spoken: Tensor, pitch: float
+) -> tuple[Tensor, Tensor]:
+    """The offset from `centres` to the symbols' true middle, and their size: both `(x, y)`."""
+    across, down = round(0.7 * pitch), round(2.5 * pitch)
+    strokes = F.pad(pixels.diff(dim=3).abs().mean(1), (across + 1, across, down, down), "replicate")
+    x, y = centres[spoken].long().T[..., None]
+    x, y = x + torch.arange(2 * across + 1), y + torch.arange(2 * down + 1)
+    patches = strokes[spoken.nonzero()[:, :1, None], y[:, :, None], x[:, None]]
+    top, bottom = _bump(patches.mean((0, 2)), down)
+
+    # Along the row, ink is everywhere. A symbol's own is that which depends on which symbol it is.
+    columns, symbols = patches[:, top:bottom].flatten(1), labels[spoken]
+    counts = symbols.bincount()
+    sums = columns.new_zeros(len(counts), columns.shape[1]).index_add_(0, symbols, columns - columns.mean(0))
+    between = (sums.square() / counts.clamp(min=1)[:, None]).sum(0) - columns.var(0) * (counts > 0).sum()
+    own = between.clamp(min=1e-9).view(bottom - top, -1).sum(0)
+    middle, height = own @ torch.arange(-across, across + 1.0) / own.sum(), bottom - top
+    return torch.tensor([middle, (top + bottom - 1) / 2 - down]), torch.tensor([min(pitch, height), height])
+
+
+def _bump(profile: Tensor, near: int) -> tuple[int, int]:
+    """Where the bump of `profile` that is nearest to `near` starts and stops, at a good third of its height."""
+    profile = profile - profile.min()
+    peak = int(
+        (profile * torch.exp(-0.5 * ((torch.arange(len(profile)) - near) / (near / 4)).square())).argmax()
+    )
+    low = [-1, *(profile < 0.35 * profile[peak]).nonzero()[:, 0].tolist(), len(profile)]
+    return max(row for row in low if row < peak) + 1, min(row for row in low if row > peak)
