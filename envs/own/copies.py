@@ -4,14 +4,17 @@ Only images with the same label can be copies, so look-alikes whose labels diffe
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+ALIKE, FRAMES, SAME = range(3)
 SIDE = 16
 _ROUNDS, _BITS, _BATCH = 20, 30, 16_384
-_ALIKE = 0.98  # correlation of thumbnails
+_ALIKE, _FRAMES = 0.98, 0.95  # correlations of any two thumbnails, and of those of files in a row
+_SAVED, _WORN = 1.25, 2.5  # the differences that an ordinary JPEG makes, and a poor one
 _CROWD = 8
 
 
@@ -35,74 +38,74 @@ def thumbnail(image: Image.Image) -> bytes:
     return grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=6).tobytes()
 
 
-def near_pairs(images: Signatures) -> np.ndarray:
-    """`(pairs, 3)`: the rows of two images that are alike, and 1 if they are even the same picture.
+def near_pairs(images: Signatures, training: np.ndarray) -> np.ndarray:
+    """`(pairs, 3)`: the rows of two images, and whether they are `ALIKE`, `FRAMES` or the `SAME`.
 
     Each image is compared with its neighbour in several orders, so the work grows in step with the images.
+    Those that may be for `training` show how alike the set's distinct pictures are.
     """
-    count, found = len(images.labels), [np.empty(0, np.int64)]
-    coarse = _coarse(images.thumbnails)
-    unit, means = _unit(coarse), coarse.mean(1)
-    for codes in _codes(coarse, images.labels):
+    count, index, found = len(images.labels), _Index(images.thumbnails, images.labels), []
+    for codes in chain([images.labels], index.codes()):  # the first order is that of the files
         order = np.argsort(codes, kind="stable")
-        a, b = order[:-1], order[1:]
-        same_label = images.labels[a] == images.labels[b]
-        a, b = a[same_label], b[same_label]
-        likely = np.einsum("ij,ij->i", unit[a], unit[b]) > _ALIKE - 0.1
-        likely |= (np.ptp(coarse[a], axis=1) < 32) & (abs(means[a] - means[b]) < 8)  # too flat to correlate
-        found.append((np.minimum(a, b) * count + np.maximum(a, b))[likely])
-    a, b = np.divmod(np.unique(np.concatenate(found)), count)
-    pairs = [np.empty((0, 3), np.int64)]
-    for start in range(0, len(a), _BATCH):
-        rows = a[start : start + _BATCH], b[start : start + _BATCH]
-        first, second = map(images.take, rows)
-        same = _difference(first, second) <= 1
-        alike = np.einsum("ij,ij->i", _unit(first.thumbnails), _unit(second.thumbnails)) > _ALIKE
-        pairs.append(np.stack([*rows, same], 1)[same | alike])
+        pairs = np.stack([order[:-1], order[1:]])
+        pairs = pairs[:, index.likely(*pairs)]
+        found.append(pairs.min(0) * count + pairs.max(0))
+    candidates = np.unique(np.concatenate(found))
+    tolerance, pairs = _tolerance(images.take(training)), [np.empty((0, 3), np.int64)]
+    for start in range(0, len(candidates), _BATCH):
+        a, b = np.divmod(candidates[start : start + _BATCH], count)
+        difference, likeness = _compare(images.take(a), images.take(b))
+        kinds = (difference <= tolerance, (difference <= _WORN) | ((b - a <= 2) & (likeness > _FRAMES)))
+        kind = np.select([*kinds, likeness > _ALIKE], [SAME, FRAMES, ALIKE], -1)
+        pairs.append(np.stack([a, b, kind], 1)[kind >= 0])
     return np.concatenate(pairs)
 
 
 def copies_of(known: Signatures, new: Signatures) -> np.ndarray:
     """Which of the `new` images are one of the `known` pictures."""
-    count = len(known.labels)
+    count, copied = len(known.labels), np.isin(new.hashes, known.hashes)
     if not count:
-        return np.zeros(len(new.labels), bool)
-
-    def difference(rows: np.ndarray) -> np.ndarray:
-        return _difference(known.take(rows), new)
-
+        return copied
+    index = _Index(np.concatenate([known.thumbnails, new.thumbnails]), np.append(known.labels, new.labels))
     nearest = np.full(len(new.labels), np.inf)
-    coarse = _coarse(np.concatenate([known.thumbnails, new.thumbnails]))
-    for codes in _codes(coarse, np.concatenate([known.labels, new.labels])):
+    for codes in index.codes():
         order = np.argsort(codes[:count], kind="stable")
         after = np.searchsorted(codes[order], codes[count:])
-        for rows in order[np.clip([after - 1, after], 0, count - 1)]:
-            nearest = np.minimum(
-                nearest, np.where(known.labels[rows] == new.labels, difference(rows), np.inf)
-            )
+        for others in order[np.clip([after - 1, after], 0, count - 1)]:
+            rows = np.flatnonzero(index.likely(others, count + np.arange(len(others))))
+            nearest[rows] = np.minimum(nearest[rows], _compare(known.take(others[rows]), new.take(rows))[0])
     # All that a fixed camera sees is close together. A copy is far closer than the rest of its class.
-    order = np.argsort(known.labels, kind="stable")
-    first, last = (np.searchsorted(known.labels[order], new.labels, side) for side in ("left", "right"))
-    others = order[(first + np.arange(_CROWD)[:, None] * (last - first) // _CROWD).clip(0, count - 1)]
-    usual = np.where(last - first >= _CROWD, np.median(list(map(difference, others)), 0), np.inf)
-    return np.isin(new.hashes, known.hashes) | ((nearest <= 1) & (nearest < usual / 3))
+    rows = np.flatnonzero(nearest <= _tolerance(known))
+    order, close = np.argsort(known.labels, kind="stable"), new.take(rows)
+    first, last = (np.searchsorted(known.labels[order], close.labels, side) for side in ("left", "right"))
+    spread = order[first + np.arange(_CROWD)[:, None] * (last - first) // _CROWD]
+    usual = np.median([_compare(known.take(others), close)[0] for others in spread], 0)
+    copied[rows] |= (last - first < _CROWD) | (nearest[rows] < usual / 3)
+    return copied
 
 
-def _difference(first: Signatures, second: Signatures) -> np.ndarray:
-    """The most that two thumbnails differ anywhere, as a share of what saving a picture again can do."""
-    a, b = first.thumbnails, second.thumbnails
-    gap = (np.maximum(a, b) - np.minimum(a, b)).max(1)
+def _tolerance(images: Signatures) -> float:
+    """The greatest difference between two files of one picture: wide, unless distinct ones look alike."""
+    if len(images.labels) < 2:
+        return _WORN
+    order = np.argsort(next(_Index(images.thumbnails, images.labels).codes()), kind="stable")
+    places = np.arange(0, len(order) - 1, len(order) // _BATCH + 1)
+    first, second = images.take(order[places]), images.take(order[places + 1])
+    difference, likeness = _compare(first, second)
+    look_alikes = (first.labels == second.labels) & (difference > _SAVED) & (likeness > 0.85)
+    return _SAVED if look_alikes.mean() > 0.03 else _WORN
+
+
+def _compare(first: Signatures, second: Signatures) -> tuple[np.ndarray, np.ndarray]:
+    """How much thumbnails differ, in a unit that suits the files' sizes, and their correlation."""
+    gaps = np.subtract(first.thumbnails, second.thumbnails, dtype=np.float32)
+    overall, anywhere = np.sqrt(np.einsum("ij,ij->i", gaps, gaps)) / SIDE, abs(gaps).max(1)
     # JPEG's errors average out over the pixels of a cell. Resizing also moves edges.
-    cell = np.sqrt(np.minimum(first.sizes, second.sizes).prod(1)) / SIDE
+    cell = (np.sqrt(np.minimum(first.sizes, second.sizes).prod(1)) / SIDE).clip(1)
     resized = (first.sizes != second.sizes).any(1)
-    return gap / np.where(resized, 4 + 40 / cell.clip(1), 2 + 10 / cell.clip(1))
-
-
-def _coarse(thumbnails: np.ndarray) -> np.ndarray:
-    """Sums of 2×2 cells."""
-    cells = thumbnails.reshape(-1, SIDE // 2, 2, SIDE // 2, 2)
-    corners = (cells[:, :, down, :, across].astype(np.float32) for down in (0, 1) for across in (0, 1))
-    return sum(corners, np.float32(0)).reshape(-1, SIDE * SIDE // 4)
+    allowed = np.where(resized, 0.8 + 11 / cell, 0.6 + 4 / cell)
+    likeness = np.einsum("ij,ij->i", _unit(first.thumbnails), _unit(second.thumbnails))
+    return np.maximum(overall, anywhere / 4) / allowed, likeness
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
@@ -110,12 +113,29 @@ def _unit(rows: np.ndarray) -> np.ndarray:
     return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-3)
 
 
-def _codes(coarse: np.ndarray, labels: np.ndarray) -> Iterator[np.ndarray]:
-    """Numbers that sort by label, and then put like images together: the signs of random projections.
-    All sums are of small whole numbers, so every machine gets the same."""
-    random = np.random.RandomState(0)
-    signs = np.resize(np.float32([1, -1]), coarse.shape[1])  # balanced, so that brightness cancels
-    for _ in range(_ROUNDS):
-        projections = coarse @ np.stack([random.permutation(signs) for _ in range(_BITS)], 1)
-        bits = projections > np.median(projections[:: len(coarse) // 1000 + 1], 0)
-        yield labels << _BITS | np.packbits(bits, axis=1).view(">u4")[:, 0] >> 32 - _BITS
+class _Index:
+    """Finds images that are worth comparing, by sums of 2×2 cells of their thumbnails."""
+
+    def __init__(self, thumbnails: np.ndarray, labels: np.ndarray) -> None:
+        cells = thumbnails.reshape(-1, SIDE // 2, 2, SIDE // 2, 2)
+        corners = (cells[:, :, down, :, across].astype(np.float32) for down in (0, 1) for across in (0, 1))
+        self.coarse = sum(corners, np.float32(0)).reshape(len(labels), -1)
+        self.labels, self.unit = labels, _unit(self.coarse)
+        self.flat = np.ptp(self.coarse, axis=1) < 32  # too flat to correlate
+
+    def codes(self) -> Iterator[np.ndarray]:
+        """Numbers that sort by label, and then put like images together: the signs of random projections.
+        All sums are of small whole numbers, so every machine gets the same."""
+        random = np.random.RandomState(0)
+        signs = np.resize(np.float32([1, -1]), self.coarse.shape[1])  # balanced, so that brightness cancels
+        for _ in range(_ROUNDS):
+            projections = self.coarse @ np.stack([random.permutation(signs) for _ in range(_BITS)], 1)
+            bits = projections > np.median(projections[:: len(projections) // 500 + 1], 0)
+            yield self.labels << _BITS | np.packbits(bits, axis=1).view(">u4")[:, 0] >> 32 - _BITS
+
+    def likely(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        likely = self.labels[a] == self.labels[b]
+        a, b = a[likely], b[likely]
+        likeness = np.einsum("ij,ij->i", self.unit.take(a, 0), self.unit.take(b, 0))
+        likely[likely] = (likeness > _FRAMES) | (self.flat[a] & self.flat[b])
+        return likely

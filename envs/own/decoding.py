@@ -15,11 +15,11 @@ from PIL import Image
 from ..photos import write_photos
 from ..quiet import quietly
 from ..scenes import TaskSpec
-from ..storage import Lease, cached, remove_superseded
+from ..storage import Lease, cache_folder, cached, remove_superseded
 from ..usage.console import progress
 from ..usage.errors import UsageError
 from . import depth
-from .copies import thumbnail
+from .copies import Signatures, thumbnail
 from .images import READ_ERRORS, Header, Picture, header, reason, upright
 from .preparing import Preparation
 
@@ -38,6 +38,11 @@ class Decoded(NamedTuple):
     """`(images,)` uint64, of the full-size pixels: equal for one picture in two formats."""
     extremes: np.ndarray
     """`(images, 4)`: the `depth.extremes` of deep images, and NaN for the others."""
+
+    def signatures(self, label_hashes: np.ndarray) -> Signatures:
+        thumbnails = np.fromfile(cache_folder() / self.name / "thumbnails.bin", np.uint8)
+        rows = thumbnails.reshape(len(self.hashes), -1)
+        return Signatures(self.hashes.view(np.int64), label_hashes, self.sizes.astype(np.int64), rows)
 
 
 class Files:
@@ -88,7 +93,8 @@ def extremes_of_deep(sources: Sequence[Any]) -> np.ndarray:
     deep = [source for source, found in zip(sources, headers(sources), strict=True) if found and found.deep]
     with quietly():
         pictures = (_attempt(lambda source: upright(_given(source)), source) for source in deep)
-        return np.array([depth.extremes(each) for each in pictures if isinstance(each, np.ndarray)])
+        found = [depth.extremes(each) for each in pictures if isinstance(each, np.ndarray)]
+    return np.reshape(found, (-1, 4))
 
 
 def _given(source: Any) -> Any:

@@ -42,6 +42,10 @@ def levels_of_depth(low: float, high: float) -> Levels:
     return (0.0, float(top)) if top and low >= 0 else (float(low), float(max(high, low + 1e-6)))
 
 
+def is_usual(levels: Levels) -> bool:
+    return levels[0] == 0 and levels[1] in _TOPS
+
+
 def levels_of_type(pixels: np.ndarray) -> Levels:
     top = 65535 if pixels.dtype == np.uint16 else 1 if pixels.dtype.kind == "f" else 255
     if not 0 <= pixels.min() <= pixels.max() <= top:

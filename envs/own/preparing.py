@@ -99,6 +99,10 @@ class Preparation(BaseModel):
     def place(self, size: tuple[int, int], spec: TaskSpec) -> Place:
         return _place(self.fit, self.zoom, size, (spec.width, spec.height), spec.direction)
 
+    def places(self, sizes: np.ndarray, spec: TaskSpec) -> np.ndarray:
+        """`place` of each of `(images, 2)`."""
+        return np.array([self.place(size, spec) for size in zip(*sizes.T.tolist(), strict=True)])
+
 
 FORMAT_1 = Preparation(levels="type", backdrop="white")
 

@@ -8,12 +8,14 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from .copies import ALIKE, FRAMES, SAME
 from .examples import Example
 from .settings import OwnSettings
 
 TRAIN, VAL, TEST, LEFT_OUT = range(4)
 CODES = {"train": TRAIN, "val": VAL, "test": TEST}
 _FEW = 3  # so many copies of a picture are no sign of a fixed camera
+_CHAIN = 20
 
 
 class Split(NamedTuple):
@@ -43,8 +45,11 @@ def assign(
         return Split(lottery.draw(lottery.plain))
     given, too_alike = lottery.given, np.zeros(classes.max() + 1, bool)
     # Likeness alone is too little to overrule the user's split.
-    pairs = pairs[(pairs[:, 2] == 1) | (given[pairs[:, 0]] == given[pairs[:, 1]])]
-    for most in (0, 1):  # first loosen what is only alike, and then what is the same
+    pairs = pairs[(pairs[:, 2] == SAME) | (given[pairs[:, 0]] == given[pairs[:, 1]])]
+    # Plain shapes, such as handwritten ones, are each like the next all through their class.
+    pictures, share, _ = lottery.weigh(lottery.families(pairs))
+    pairs = pairs[~((pictures > _CHAIN) & (share > 0.1))[pairs[:, 0]] | (pairs[:, 2] > ALIKE)]
+    for most in (FRAMES, SAME):  # the weaker links go first
         crowded = lottery.crowded(lottery.families(pairs))
         too_alike[classes[crowded]] = True
         pairs = pairs[~crowded[pairs[:, 0]] | (pairs[:, 2] > most)]
@@ -92,11 +97,11 @@ class _Lottery:
 
     def crowded(self, family: np.ndarray) -> np.ndarray:
         """Which examples are in a family that leaves too little of its class for the other splits."""
-        pictures, share, families = self._weigh(family)
+        pictures, share, families = self.weigh(family)
         overruled = _largest(family, self.given) > -_largest(family, -self.given)
         return (pictures > _FEW) & ((share > 2 / 3) | (families < 3) | (overruled & (share > 1 / 4)))
 
-    def _weigh(self, family: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def weigh(self, family: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each example: the pictures of its class that near copies have joined in its family, their
         share of the class, and the families of that class."""
         count = len(family)
@@ -122,7 +127,7 @@ class _Lottery:
         """`draw`, after which families move until each class is in every split that its count allows."""
         if sum(self.shares.values()) >= 1:
             return self.draw(family)
-        pictures, share, _ = self._weigh(family)
+        pictures, share, _ = self.weigh(family)
         sides = self.draw(family, _largest(family, (pictures > _FEW) & (share > 1 / 3)))
         kept, count = sides != LEFT_OUT, self.classes.max() + 1
         side = np.zeros(family.max() + 1, int)

@@ -94,8 +94,11 @@ class Summary(NamedTuple):
             )
         if conflicts := self._conflicts():
             lines.append(f"{len(conflicts):,} identical images have two labels: {listed(conflicts, 3)}.")
-        if (left_out := (sides == LEFT_OUT).sum()) and (sides == TRAIN).any():
-            lines.append(f"{left_out:,} images are left out: a copy, or their group, is in a held-out split.")
+        if left_out := (sides == LEFT_OUT).sum():
+            why = "a copy, or their group, is in a held-out split"
+            if not (sides == TRAIN).any():
+                why = "they are not in the test split (--set task.test_share=1 scores them too)"
+            lines.append(f"{left_out:,} images are left out: {why}.")
         return lines
 
     def _conflicts(self) -> list[str]:

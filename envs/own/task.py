@@ -19,29 +19,20 @@ from ..scenes import Scenes, SplitName, TaskSpec
 from ..storage import cache_folder, cached, map_images
 from ..task import Task
 from ..usage.errors import UsageError
-from . import copies, depth, sizing, splitting
+from . import copies
 from .boxes import scene_boxes
-from .decoding import Decoded, Files, extremes_of_deep, short_hash
+from .decoding import short_hash
 from .examples import Example, Listing, encode, listed
 from .images import FORMAT_1_EXTENSIONS
-from .layouts import check_boxes, read_path
-from .measuring import direction_of, measure
+from .layouts import read_path
+from .loading import Kept, Loader
+from .measuring import measure
 from .preparing import Preparation
 from .settings import OwnSettings
-from .splitting import CODES, LEFT_OUT, TEST, TRAIN, VAL, Split
+from .splitting import CODES, LEFT_OUT, TEST, TRAIN, VAL
 from .summary import Summary
 
 _SMALL_SET = 20_000
-_SHIFT = 0.05
-
-
-class Kept(NamedTuple):
-    """What a trained run fixes about any images that it is given."""
-
-    spec: TaskSpec
-    preparation: Preparation
-    own: bool
-    """Whether they are the run's own data, which keeps its split. Other data is all for testing."""
 
 
 def open_path(path: Path, settings: OwnSettings) -> "OwnImages":
@@ -129,13 +120,13 @@ class OwnImages(Task):
         spelt = ("".join(map(alphabet.__getitem__, label)).encode(errors="replace") for label in labels)
         self._label_hashes = np.array(list(map(zlib.crc32, spelt)), np.int64)
 
-        files, frame, decoded, split = self._decode(kept, longest)
-        self.cache, self._splits, self._lease = decoded.name, split.sides, files.lease
-        self._hashes, self._sizes = decoded.hashes, decoded.sizes
-        sizes, which = np.unique(decoded.sizes @ [1 << 32, 1], return_inverse=True)
-        places = np.array([self.preparation.place(divmod(size, 1 << 32), frame) for size in sizes.tolist()])
-        scale = np.median(places[which, 2:] / decoded.sizes, 0)
-        self._boxes = scene_boxes(examples, decoded.sizes, places[which], filled.shape[1] if text else 1)
+        loader = Loader(name, listing, settings, self._names, self._labels, self._label_hashes)
+        files, frame, self.preparation, decoded, split = (
+            loader.for_run(kept, longest) if kept else loader.anew()
+        )
+        self.cache, self._lease, self._decoded, self._splits = decoded.name, files.lease, decoded, split.sides
+        places = self.preparation.places(decoded.sizes, frame)
+        self._boxes = scene_boxes(examples, decoded.sizes, places, filled.shape[1] if text else 1)
         self.spec = replace(
             frame,
             channels=decoded.channels,
@@ -147,76 +138,37 @@ class OwnImages(Task):
         training = int((self._splits == TRAIN).sum())
         by_default = training < _SMALL_SET or settings.flip
         self._augment = by_default if settings.augment is None else settings.augment
-        self._fingerprint = self._identify(files)
+        self._fingerprint = self._identify(files.contents)
+        scale = np.median(places[:, 2:] / decoded.sizes, 0)
         if training and not kept:
             self._check_classes(text)
-            symbol = settings.symbol and tuple((scale * settings.symbol).round(1).clip(1).tolist())
-            notes = cached(f"{files.home}/measured-{short_hash(self._fingerprint, repr(symbol))}", _nothing)
-            self.spec = measure(self.spec, self.load("train"), symbol, frame.direction, notes)  # type: ignore
-        facts = (self.spec, self.preparation, decoded, self._labels, scale, split, self._augment)
+            self.spec = self._measured(scale, files.home)
+        facts = (
+            self.spec,
+            self.preparation,
+            decoded,
+            self._labels,
+            scale,
+            split,
+            self._augment and training > 0,
+        )
         self._summary = Summary(self._names, listing, settings, *facts).lines()
 
-    def _decode(self, kept: Kept | None, longest: int) -> tuple[Files, TaskSpec, Decoded, Split]:
-        """Also settles the preparation. Its levels are guessed from a sample, and if the whole training
-        split says otherwise, the images are decoded again."""
-        (examples, text, _), settings, channels = self.listing, self.settings, self.settings.channels
-        sample, draft = sizing.sample_of(examples, self._names, text), None
-        if kept:
-            frame, self.preparation = _kept_frame(kept, sample, longest, settings), kept.preparation
-            channels = channels if kept.own else frame.channels
-        else:
-            boxes = [example.boxes for example in examples if example.boxes is not None and text]
-            direction = direction_of((example.label for example in examples), boxes) if text else "ltr"
-            direction = "ltr" if settings.format == 1 else settings.direction or direction
-            frame, self.preparation = sizing.choose(sample, text, direction if text else "ltr", settings)
-            if self._set_levels(extremes_of_deep([example.source for example in sample[:8]])):
-                usual = self.preparation.levels == depth.levels_of_depth(*self.preparation.levels)  # type: ignore
-                if not usual or self.preparation.levels[0]:  # no guess will be right, so keep few pixels
-                    draft = replace(frame, width=8, height=8, native=False)
-        files = Files(self.name, [example.source for example in examples], self.preparation)
-        decoded = files.decode(draft or frame, guess := self.preparation, channels)
-        if kept and decoded.channels != frame.channels:
-            decoded = files.decode(frame, self.preparation, frame.channels)
-        check_boxes(examples, decoded.sizes, settings)
-        if kept and not kept.own:
-            return files, frame, decoded, splitting.for_scoring(examples, settings)
-        split = self._split(files, decoded)
-        if not kept:
-            self._set_levels(decoded.extremes[split.sides == TRAIN])
-            if draft or self.preparation != guess:
-                decoded = files.decode(frame, self.preparation, channels)
-        return files, frame, decoded, split
+    def _measured(self, scale: np.ndarray, home: str) -> TaskSpec:
+        symbol = self.settings.symbol and tuple((scale * self.settings.symbol).round(1).clip(1).tolist())
+        folder = cached(f"{home}/measured-{short_hash(self._fingerprint, repr(symbol))}", lambda folder: None)
+        return measure(self.spec, self.load("train"), symbol, self.spec.direction, folder)
 
-    def _set_levels(self, extremes: np.ndarray) -> bool:
-        """From those of the images that are deep, if any are."""
-        deep = extremes.reshape(-1, 4)[~np.isnan(extremes.reshape(-1, 4)[:, 0])]
-        if self.settings.format == 1 or not len(deep):
-            return False
-        self.preparation = self.preparation.model_copy(update={"levels": depth.levels_of_set(deep)})
-        return True
-
-    def _split(self, files: Files, decoded: Decoded) -> Split:
-        def fill(folder: Path) -> None:
-            self.cache, self._hashes, self._sizes = decoded.name, decoded.hashes, decoded.sizes
-            np.save(folder / "pairs.npy", copies.near_pairs(self._signatures()))
-
-        labelling = short_hash(self._label_hashes.tobytes(), self.preparation.backdrop)
-        pairs = np.load(cached(f"{files.home}/copies-{labelling}", fill) / "pairs.npy")
-        classes = self._labels[:, 0] * (not self.listing.text)
-        return splitting.assign(self.listing.examples, classes, decoded.hashes, pairs, self.settings)
-
-    def _identify(self, files: Files) -> str:
+    def _identify(self, contents: bytes) -> str:
+        """Runs of format 1 are known by the first five parts, spelt just so."""
         settings, spec = self.settings, self.spec
-        pixels = hashlib.sha256(repr((settings.size, settings.channels)).encode() + files.contents)
-        parts = (self._splits, self._labels, np.array([self._augment]), self._boxes)
-        content = [
-            f"own-v0-{pixels.hexdigest()[:20]}",
-            *(part.tobytes() for part in parts if part is not None),
-        ]
+        pixels = hashlib.sha256(repr((settings.size, settings.channels)).encode() + contents).hexdigest()
+        arrays = (self._splits, self._labels, np.array([self._augment]), self._boxes)
+        parts = [f"own-v0-{pixels[:20]}", *(array.tobytes() for array in arrays if array is not None)]
         if settings.format > 1:
             shape = (spec.width, spec.height, spec.direction, settings.flip)
-            content += [repr(shape), self.preparation.model_dump_json()]
-        return short_hash(*content)
+            parts += [repr(shape), self.preparation.model_dump_json()]
+        return short_hash(*parts)
 
     def _check_classes(self, text: bool) -> None:
         taught = set(self._labels[self._splits == TRAIN, 0].tolist())
@@ -258,7 +210,9 @@ class OwnImages(Task):
         scenes = items.take(rows)
         if not training or not self._augment:
             return scenes
-        shift, sides = _SHIFT, (self.spec.width, self.spec.height)
+        if self.spec.native:
+            return augment(scenes, draws, shift=0.02, zoom=0.2, flip=self.settings.flip)
+        shift, sides = 0.05, (self.spec.width, self.spec.height)
         if self.preparation.fit == "line":  # 5% of a long line would push its first symbol out
             shift = min(shift, 0.2 * min(sides) / max(sides))
         return augment(scenes, draws, shift, flip=self.settings.flip)
@@ -267,14 +221,9 @@ class OwnImages(Task):
         """The name of each of the split's scenes: its path below the data's folder, or `item N`."""
         return [self._names[row] for row in self._rows(split)]
 
-    def _signatures(self) -> copies.Signatures:
-        thumbnails = np.fromfile(cache_folder() / self.cache / "thumbnails.bin", np.uint8)
-        parts = (self._hashes.view(np.int64), self._label_hashes, self._sizes.astype(np.int64))
-        return copies.Signatures(*parts, thumbnails.reshape(len(self._hashes), -1))
-
     def signatures(self) -> dict[str, Tensor]:
         """What identifies the training and validation images, a row each, for `leave_out`."""
-        seen = self._signatures().take(np.isin(self._splits, (TRAIN, VAL)))
+        seen = self._decoded.signatures(self._label_hashes).take(np.isin(self._splits, (TRAIN, VAL)))
         return {name: torch.from_numpy(part) for name, part in seen._asdict().items()}
 
     def leave_out(self, signatures: Mapping[str, Tensor], near: bool = True) -> int:
@@ -282,7 +231,7 @@ class OwnImages(Task):
         Returns how many."""
         known = copies.Signatures(*(signatures[name].numpy() for name in copies.Signatures._fields))
         rows = np.flatnonzero(self._splits == TEST)
-        tested = self._signatures().take(rows)
+        tested = self._decoded.signatures(self._label_hashes).take(rows)
         rows = rows[copies.copies_of(known, tested) if near else np.isin(tested.hashes, known.hashes)]
         self._splits[rows] = LEFT_OUT
         self.trained_on += len(rows)
@@ -293,10 +242,8 @@ class OwnImages(Task):
 
     def describe(self) -> list[str]:
         train, val, test, _ = np.bincount(self._splits, minlength=4).tolist()
-        lines = [
-            f"{self.name}: {train:,} training, {val:,} validation and {test:,} test images.",
-            *self._summary,
-        ]
+        counts = f"{train:,} training, {val:,} validation and " if train or val else ""
+        lines = [f"{self.name}: {counts}{test:,} test images.", *self._summary]
         if self.trained_on:
             lines.append(
                 f"{self.trained_on:,} images are left out: the run has trained on them, or on copies."
@@ -308,24 +255,9 @@ class OwnImages(Task):
         return self.__dict__ | {"listing": None}
 
 
-def _nothing(folder: Path) -> None:
-    pass
-
-
 def _names(examples: Sequence[Example], name: str) -> list[str]:
     home = os.path.join(name if os.path.isdir(name) else os.path.dirname(name), "")
     return [
         f"item {row}" if callable(source) else str(source).removeprefix(home).replace(os.sep, "/")
         for row, (source, *_) in enumerate(examples)
     ]
-
-
-def _kept_frame(kept: Kept, sample: Sequence[Example], longest: int, settings: OwnSettings) -> TaskSpec:
-    """The run's geometry, in a longer frame if the labels are longer than any that it has met."""
-    spec, size = kept.spec, settings.size or (kept.spec.width, kept.spec.height)
-    if longest > spec.max_length and kept.preparation.fit == "line" and size == (spec.width, spec.height):
-        size = sizing.room_for_lines(sample, spec)
-    start = spec.start
-    if start and spec.direction == "rtl":
-        start = (start[0] + size[0] - spec.width, start[1])
-    return replace(spec, width=size[0], height=size[1], start=start)
