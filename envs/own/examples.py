@@ -1,21 +1,23 @@
 """A labelled image of the user's, the settings for reading them, and what the labels turn out to be."""
 
 import codecs
-import re
+import json
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import field_validator
 
-from ..scenes import SplitName
 from ..usage.errors import UsageError
 from ..usage.settings import Settings
+from .class_map import parse_class_map
+
+if TYPE_CHECKING:
+    from ..scenes import SplitName
 
 MAX_LENGTH, MAX_SYMBOLS = 64, 20_000
-SPLITS: dict[str, SplitName] = {
+SPLITS: "dict[str, SplitName]" = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -29,10 +31,12 @@ class Example(NamedTuple):
     boxes: np.ndarray | None = None
     """`(n, 4)`: left, top, width and height in the upright file. Text has one a character, a class any
     number. None if the set has no boxes."""
-    split: SplitName | None = None
+    split: "SplitName | None" = None
     group: str | None = None
     shares: bool = False
     """Whether the boxes are shares of the image, and not pixels."""
+    size: tuple[int, int] | None = None
+    """The width and height that the label file says the image has."""
 
 
 class Listing(NamedTuple):
@@ -46,12 +50,48 @@ class Listing(NamedTuple):
 class LabelSettings(Settings):
     labels: Literal["auto", "classes", "text"] = "auto"
     """Whether a label is one class name, or a sequence of characters."""
+    labels_from: str = "auto"
+    """Where a folder's labels are: `folders`, `names`, `files` (its label files) or a label file's name."""
+    class_map: str = ""
+    """The label that each class gets, as in `0-5,7:round,11,18-31:triangle`. Other classes are ignored."""
+    unlisted: Literal["auto", "none", "skip"] = "auto"
+    """Whether images that no label file names get the label `none`. By default only YOLO's do."""
+    mixed: Literal["refuse", "skip"] = "refuse"
+    """Whether images that have several classes stop the run, or are left out."""
+    box_format: Literal["auto", "xywh", "xyxy", "cxcywh", "yolo", "ignore"] = "auto"
+    """A box's numbers: corner and size, two corners, or centre and size. By default as the headers say."""
+    columns: str = ""
+    """The columns of a table that has no header, in order, as in `image,left,top,right,bottom,class`."""
+    image_folder: str = ""
+    """The folder to which a label file's paths are relative, from the file's own. By default it is sought."""
+    path_splits: bool = True
+    """Whether rows that name no split take it from a path, such as `train.csv` or `val/1.png`."""
     encoding: str = "utf-8"
+    """The encoding of the label files."""
     image_column: str = "image"
+    """The header over the images' paths. The default also finds `file_name`, `path`, `id` and the like."""
     label_column: str = "label"
+    """The header over the labels. The default also finds `class`, `text` and the like."""
     boxes_column: str = "boxes"
+    """The header over cells that hold whole boxes."""
     split_column: str = "split"
+    """The header over `train`, `val` and `test`."""
     group_column: str = "group"
+    """The header over the names of groups that stay on one side of the split."""
+
+    @field_validator("class_map", "columns", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        """Python callers may give a dictionary of classes, and a list of columns."""
+        if isinstance(value, dict):
+            return json.dumps(value, ensure_ascii=False, default=list)
+        return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+    @field_validator("class_map")
+    @classmethod
+    def _readable(cls, text: str) -> str:
+        parse_class_map(text)
+        return text
 
     @field_validator("encoding")
     @classmethod
@@ -68,22 +108,6 @@ def listed(names: Sequence[object], most: int = 8) -> str:
     )
 
 
-def text_in_name(stem: str) -> str:
-    """`3fK9a`, `3fK9a_0012`, `3fK9a (2)` and `3fK9a - Copy` all name the text `3fK9a`."""
-    return re.sub(r"(?<=.)(_\d+)?( - Copy| copy( \d+)?)?( \(\d+\))?$", "", stem, count=1)
-
-
-def looks_like_text(examples: Sequence[Example]) -> bool:
-    """Class names repeat; texts hardly do. Boxes, where there are any, settle it."""
-    boxed = [example for example in examples if example.boxes is not None]
-    if boxed:
-        return any(len(example.boxes) > 1 for example in boxed)  # type: ignore
-    counts = Counter(example.label for example in examples)
-    return len(counts) > len(examples) / 2 or (
-        len(counts) > 10 * len(set("".join(counts))) and all(map(str.isdigit, counts))
-    )
-
-
 def encode(examples: Sequence[Example], text: bool) -> tuple[tuple[str, ...], list[list[int]]]:
     """The alphabet, and each label as indices into it. Labels past the limits are refused."""
     labels = [unicodedata.normalize("NFC", example.label) for example in examples]
@@ -95,7 +119,8 @@ def encode(examples: Sequence[Example], text: bool) -> tuple[tuple[str, ...], li
             )
         if text and example.boxes is not None and len(example.boxes) != len(parts):
             raise UsageError(
-                f"{example.source} has {len(example.boxes)} boxes for {len(parts)} symbols: give one each"
+                f"{example.source} has {len(example.boxes)} boxes for {len(parts)} symbols: give one each, "
+                "or --set task.box_format=ignore"
             )
     alphabet = sorted({symbol for parts in symbols for symbol in parts})
     if len(alphabet) > MAX_SYMBOLS:

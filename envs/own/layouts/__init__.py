@@ -1,46 +1,213 @@
 """Finds out how the user's images are laid out, and reads them with that layout's reader."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from ...usage.errors import UsageError
-from ..examples import Example, LabelSettings, Listing, listed, looks_like_text
-from ..folders import read_folder
-from ..tables import read_table
+from ..examples import Example, LabelSettings, Listing, listed
+from ..images import EXTENSIONS, find_images, passed_over
+from .conventions import as_declared, check_boxes
+from .folders import Tree, read_tree
+from .gathering import NONE, gather, map_classes
+from .kinds import is_text
+from .label_files import JSON, TABLES, find_sheets, read_file
+from .locating import Shelf
+from .sheets import NoLabels, Row, Sheet, is_image
+from .yolo import read_config
+
+if TYPE_CHECKING:
+    from ...scenes import TaskSpec
+
+__all__ = ["check_boxes", "format_1", "listing_of", "read_path"]
+
+_BESIDE_IMAGES = re.compile(r"(?i)(annotations?|labels?|meta(data)?|lists?|csvs?|jsons?|splits?)")
+_AGREEMENT = 0.9
 
 
 def read_path(path: Path, settings: LabelSettings) -> Listing:
-    """The labelled images of a folder or a label file."""
+    """The labelled images of a folder, or of a label file."""
+    path = Path(os.path.abspath(path))
     if path.is_dir():
-        return Listing(*read_folder(path, settings), [])
-    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        listing = _read_folder(path, settings)
+    elif path.suffix.lower() in (".yaml", ".yml"):
+        inside = path.parent / str(read_config(path, settings).get("path", ""))
+        listing = _read_folder(inside.resolve() if inside.is_dir() else path.parent, settings, path)
+    elif path.suffix.lower() in TABLES + JSON:
+        listing = _read_label_file(path, settings)
+    else:
         raise UsageError(
-            f"{path} is neither a folder nor a CSV or TSV table: save a spreadsheet as CSV UTF-8"
+            f"{path} is neither a folder nor a CSV, TSV, JSON or YAML file: save a spreadsheet as CSV UTF-8"
         )
-    if not (examples := read_table(path, settings)):
-        raise UsageError(f"{path} lists no images")
-    return listing_of(examples, settings)
+    if not listing.text:
+        listing.notes.extend(_check_classes(listing.examples, settings))
+    return listing
 
 
 def listing_of(examples: Sequence[Example], settings: LabelSettings) -> Listing:
     """Examples that already have their labels, as text or as classes."""
-    unboxed = [example.source for example in examples if example.boxes is None]
-    if 0 < len(unboxed) < len(examples):
-        raise UsageError(f"some images have boxes, but not {listed(unboxed)}: give them for all, or for none")
-    text = looks_like_text(examples) if settings.labels == "auto" else settings.labels == "text"
-    return Listing(list(examples), text, [])
+    if not examples:
+        raise UsageError("there are no images")
+    examples = as_declared(examples, settings)
+    return _mapped(Listing(examples, is_text(examples, _for_map(settings)), []), settings)
 
 
-def check_boxes(examples: Sequence[Example], sizes: np.ndarray, settings: LabelSettings) -> None:
-    """Refuses boxes of another convention that pose as `x y w h`. `sizes` are the files' own."""
-    pixels = [e.boxes for e in examples if e.boxes is not None and len(e.boxes) and not e.shares]
-    if pixels and (np.concatenate(pixels)[:, 2:] <= 1).all():
-        raise UsageError("the boxes are all smaller than a pixel, so they are shares of the image")
+def format_1(settings: dict[str, Any], spec: "TaskSpec") -> dict[str, Any]:
+    """The settings under which the images of a format 1 run keep their labels, boxes and splits."""
+    labels = settings.get("labels", "auto")
+    if labels == "auto":
+        labels = "text" if spec.sequence else "classes"
+    return {
+        "labels": labels,
+        "labels_from": "names" if labels == "text" else "folders",
+        "box_format": "xywh" if spec.boxes else "ignore",
+        "path_splits": False,
+    }
 
 
-def format_1(settings: dict[str, Any], spec: Any) -> dict[str, Any]:
-    """The settings under which the images of a format 1 run keep their labels and order."""
-    return {}
+def _read_label_file(file: Path, settings: LabelSettings) -> Listing:
+    root = file.parent.parent if _BESIDE_IMAGES.fullmatch(file.parent.name) else file.parent
+    shelf = Shelf(root)
+    sheet = read_file(file, shelf, settings)
+    homes = {row.image.rpartition(os.sep)[0] for row in sheet.rows} | {str(file.parent)}
+    beside = {image for home in homes for image in shelf.images_in(home)}
+    if settings.unlisted == NONE:
+        beside.update(map(str, find_images(root).images))
+    listing = gather([sheet], root, list(beside), settings)
+    others = (os.path.join(home, name) for home in homes for name in shelf.names(home) if not is_image(name))
+    listed_anyway = {str(file)} | {row.image for row in sheet.rows}
+    others = [other for other in others if other not in listed_anyway and os.path.basename(other)[0] != "."]
+    return listing._replace(notes=listing.notes + _passed_over(filter(os.path.isfile, others)))
+
+
+def _read_folder(root: Path, settings: LabelSettings, config: Path | None = None) -> Listing:
+    found = find_images(root)
+    if not found.images:
+        others = " ".join(_passed_over(found.rest))
+        raise UsageError(
+            f"there are no images in {root} (looked for {' '.join(sorted(EXTENSIONS))}). {others}"
+        )
+    tree, files = Tree(root, found.images, settings), found.rest
+    if config:
+        files = [file for file in files if not file.lower().endswith((".yaml", ".yml"))] + [str(config)]
+    sheets, read = _find_sheets(tree, files, settings)
+    notes = []
+    if sheets and not _folders_say_it(tree, sheets, settings):
+        listing = gather(sheets, root, [str(image) for image in found.images], settings)
+    else:
+        listing = read_tree(tree, _for_map(settings))
+        if left := len(found.images) - len(listing.examples):
+            notes.append(f"{left:,} images outside the split folders have no label, and are left out.")
+        if sheets:
+            notes.append(
+                f"{sheets[0].name} gives the same classes. To read it, --set task.labels_from=files."
+            )
+        listing, read = _mapped(listing, settings), set()
+    return listing._replace(
+        notes=listing.notes + notes + _passed_over(f for f in found.rest if f not in read)
+    )
+
+
+def _find_sheets(tree: Tree, files: list[str], settings: LabelSettings) -> tuple[list[Sheet], set[str]]:
+    if settings.labels_from in ("folders", "names"):
+        return [], set()
+    try:
+        sheets, read = find_sheets(tree, files, settings)
+    except UsageError as error:
+        if settings.labels_from != "auto" or not _paths_hold_labels(tree):
+            raise
+        if isinstance(error, NoLabels) and settings.labels == "text":
+            return [], set()
+        other = "folders" if tree.sorted_by_class else "names"
+        raise UsageError(
+            f"{error}\nTo label by the {other} instead, --set task.labels_from={other}"
+        ) from None
+    if not sheets and settings.labels_from != "auto":
+        raise UsageError(
+            f"task.labels_from={settings.labels_from} finds no labels in {tree.root}: give folders, names, "
+            "files, or the name of a label file there"
+        )
+    return sheets, read
+
+
+def _paths_hold_labels(tree: Tree) -> bool:
+    try:
+        read_tree(tree, LabelSettings())
+    except UsageError:
+        return False
+    return True
+
+
+def _folders_say_it(tree: Tree, sheets: Sequence[Sheet], settings: LabelSettings) -> bool:
+    """Whether the label files only number the class folders, or repeat a part of them."""
+    if not tree.sorted_by_class or settings.labels_from != "auto":
+        return False
+    labels: dict[str, Counter[str]] = {}
+    rows = [row for sheet in sheets for row in sheet.rows]
+    for row in rows:
+        if row.label and (place := tree.places.get(row.image.rpartition(os.sep)[0])) and place.label:
+            labels.setdefault(place.label, Counter())[row.label] += 1
+    usual = {folder: counts.most_common(1)[0] for folder, counts in labels.items()}
+    agree = len({label for label, _ in usual.values()}) == len(usual) and all(
+        count >= _AGREEMENT * labels[folder].total() for folder, (_, count) in usual.items()
+    )
+    named = {row.image for row in rows}
+    if all(str(image) in named for image in tree.images) or settings.unlisted != "auto":
+        renamed = any(label != folder for folder, (label, _) in usual.items())
+        return agree and renamed and not (settings.class_map or "metadata" in sheets[0].name)
+    if not agree:
+        raise UsageError(
+            f"the labels of {tree.root} may be its folders' names, or in {sheets[0].name}, which leaves some "
+            "images out: say which, with --set task.labels_from=folders or --set task.labels_from=files"
+        )
+    return True
+
+
+def _for_map(settings: LabelSettings) -> LabelSettings:
+    """Labels that are mapped are classes."""
+    mapped = settings.class_map and settings.labels == "auto"
+    return settings.model_copy(update={"labels": "classes"}) if mapped else settings
+
+
+def _mapped(listing: Listing, settings: LabelSettings) -> Listing:
+    if not settings.class_map:
+        return listing
+    [sheet], notes = map_classes([Sheet("", [Row("", e.label) for e in listing.examples])], settings)
+    pairs = zip(listing.examples, sheet.rows, strict=True)
+    return Listing(
+        [e._replace(label=row.label) for e, row in pairs if row.label], listing.text, listing.notes + notes
+    )
+
+
+def _passed_over(files: Iterable[str]) -> list[str]:
+    counts = Counter(os.path.splitext(file)[1].lower() for file in files)
+    return [passed_over(counts)] if counts else []
+
+
+def _check_classes(examples: Sequence[Example], settings: LabelSettings) -> list[str]:
+    """Refuses classes that cannot be the user's, and notes those that cannot be learned."""
+    counts = Counter((example.split, example.label) for example in examples)
+    labels = {label for _, label in counts}
+    if len(labels) == 1 < len(examples) and examples[0].boxes is not None and settings.labels == "auto":
+        raise UsageError(
+            f"every image has the label {labels.pop()!r}, which leaves nothing to tell apart: add images "
+            f"without the object, and if they are not listed, --set task.unlisted={NONE}"
+        )
+    trained = {label for split, label in counts if split in (None, "train")}
+    if not trained or labels <= trained or settings.labels_from != "auto":
+        return []
+    folded = {label.casefold() for label in trained}
+    for held_out in ("val", "test"):
+        seen = Counter({label: count for (split, label), count in counts.items() if split == held_out})
+        unseen = sorted(seen.keys() - trained)
+        if sum(seen[label] for label in unseen) > seen.total() / 2 or any(
+            u.casefold() in folded for u in unseen
+        ):
+            raise UsageError(
+                f"no training image has the label {listed([repr(label) for label in unseen], 3)} of the "
+                f"{held_out} split: give those images the training classes, or remove them"
+            )
+    return [f"No training image has the label {listed(sorted(labels - trained))}."]

@@ -1,0 +1,160 @@
+"""Reads splits and labels off the images' paths: class folders, or else the files' names."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...usage.errors import UsageError
+from ..examples import Example, LabelSettings, Listing, listed
+from . import filenames
+from .kinds import is_text
+from .split_names import split_folders, words
+
+if TYPE_CHECKING:
+    from ...scenes import SplitName
+
+_NO_CLASS = re.compile(r"(?i)(jpeg)?(images|imgs?)")
+_BATCH = re.compile(r"(?i)(images?|imgs?|batch|part|fold|shard|chunk)[-_ ]?\d+")
+_UNLABELLED = {"pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled", "inference"}
+Below = dict[str, tuple[str, ...]]
+"""For each folder that holds images, the names on the way to it that are yet to be explained."""
+
+
+class Place(NamedTuple):
+    split: "SplitName | None"
+    label: str
+    """The class folder, if there is one."""
+
+
+class Tree:
+    """What the folders that hold the images stand for."""
+
+    def __init__(self, root: Path, images: list[Path], settings: LabelSettings) -> None:
+        self.root, self.images = root, images
+        self.homes = [str(image).rpartition(os.sep)[0] or os.sep for image in images]
+        below = _unwrap({home: Path(home).relative_to(root).parts for home in dict.fromkeys(self.homes)})
+        splits = split_folders(_tops(below))
+        self.places: dict[str, Place] = {}
+        """Folders outside the split folders have none."""
+        if not splits:
+            inner = split_folders({parts[1] if parts[1:] else "" for parts in below.values()})
+            nested = settings.labels_from == "auto" and all(p[1:] and p[1] in inner for p in below.values())
+            for home, parts in below.items():  # cat/train/1.png
+                self.places[home] = Place(inner[parts[1]] if nested else None, parts[0] if parts else "")
+        for name in sorted(splits, key=lambda name: splits[name] != "train"):
+            inside = {home: parts[1:] for home, parts in below.items() if parts[:1] == (name,)}
+            for home, parts in _unwrap(inside, self.classes).items():
+                self.places[home] = Place(splits[name], parts[0] if parts else "")
+        self._below = below
+
+    @property
+    def classes(self) -> set[str]:
+        """The class folders. One alone is a wrapper, which leaves none."""
+        names = {place.label for place in self.places.values()} - {""}
+        return names if len(names) > 1 else set()
+
+    @property
+    def sorted_by_class(self) -> bool:
+        return bool(self.classes) and not any(map(_NO_CLASS.fullmatch, self.classes))
+
+    def unlabelled(self, home: str) -> bool:
+        """Whether this is such a folder as `seg_pred`, beside the splits."""
+        return home not in self.places and bool(_UNLABELLED & {*words("".join(self._below[home][:1]))})
+
+    def shown(self, images: list[Path], most: int = 3) -> str:
+        return listed([image.relative_to(self.root) for image in images[:most]] + images[most:], most)
+
+
+def _tops(below: Below) -> set[str]:
+    return {parts[0] for parts in below.values() if parts}
+
+
+def _unwrap(below: Below, classes: Collection[str] = ()) -> Below:
+    """Takes off the folders that only wrap the rest: a lone one, or `part1` and `part2` round the classes."""
+    while tops := _tops(below):
+        batches = all(map(_BATCH.fullmatch, tops)) and all(len(parts) > 1 for parts in below.values())
+        if not batches and (len(tops) > 1 or tops <= {*classes}):
+            break
+        below = {home: parts[1:] for home, parts in below.items()}
+    return below
+
+
+def read_tree(tree: Tree, settings: LabelSettings) -> Listing:
+    placed = [
+        (image, tree.places.get(home), home) for image, home in zip(tree.images, tree.homes, strict=True)
+    ]
+    if strays := [image for image, place, home in placed if not place and not tree.unlabelled(home)]:
+        raise UsageError(
+            f"{tree.root} has split folders, and images outside them: move or remove {tree.shown(strays)}"
+        )
+    examples = [Example(image, place.label, None, place.split) for image, place, _ in placed if place]
+    by_name = settings.labels_from == "names" or (settings.labels, settings.labels_from) == ("text", "auto")
+    if tree.classes and not by_name:
+        _check_class_folders(tree, examples, settings)
+        return Listing(examples, settings.labels == "text", ["Labels are the names of the images' folders."])
+    return _read_names(tree, examples, settings)
+
+
+def _check_class_folders(tree: Tree, examples: list[Example], settings: LabelSettings) -> None:
+    loose = [example for example in examples if not example.label]
+    if loose and loose[0].split and not any(e.label for e in examples if e.split == loose[0].split):
+        raise UsageError(
+            f"{tree.shown([e.source for e in loose], 1)} are not sorted by class, and no training image has "
+            f"the label {loose[0].source.parent.name!r}: sort them into class folders, or remove them"
+            if loose[0].split != "train"
+            else f"the training images of {tree.root} are not sorted into class folders, as the others are"
+        )
+    if loose:
+        raise UsageError(
+            f"{tree.root} has class folders, and images in none of them: move "
+            f"{tree.shown([e.source for e in loose])}, or read every name as text with --set task.labels=text"
+        )
+    if not tree.sorted_by_class and settings.labels_from != "folders":
+        raise UsageError(
+            f"the folders {listed(sorted(tree.classes), 4)} of {tree.root} do not look like classes, and no "
+            "label file was found: give its path, or take them as classes with --set task.labels_from=folders"
+        )
+
+
+def _read_names(tree: Tree, examples: list[Example], settings: LabelSettings) -> Listing:
+    stems = [example.source.name.rpartition(".")[0] for example in examples]
+    labels = filenames.less_leading_serials([filenames.text_in_name(stem) for stem in stems])
+    # Names that every folder numbers anew repeat, but not within a folder.
+    apart = len({*zip(tree.homes, labels, strict=False)}) / len(labels)
+    unique = apart > 0.5 or (apart > 0.2 and len(set(labels)) > 10)
+    what = filenames.made_up(stems) or (
+        "serial numbers" if unique and filenames.are_serial({*labels}) else None
+    )
+    if not what and unique and settings.labels != "text" and (numbered := filenames.numbered_words(labels)):
+        if not numbered[1] and settings.labels == "auto" and len(set(numbered[0])) > 1:
+            raise UsageError(
+                f"the names {tree.shown(tree.images, 2)} may be a class and a number, or text: say which, "
+                "with --set task.labels=classes or --set task.labels=text"
+            )
+        labels, unique = numbered[0], False
+        settings = settings.model_copy(update={"labels": "classes"}) if len(set(labels)) > 1 else settings
+    if settings.labels == "classes" and (what or unique) and settings.labels_from != "names":
+        folders = {Path(home).name for home in set(tree.homes)}
+        if len(folders) == 1 and tree.homes[0] != str(tree.root):  # a class on its own, to be scored
+            name = folders.pop()
+            return Listing(
+                [e._replace(label=name) for e in examples], False, [f"All are of the class {name}."]
+            )
+    if settings.labels == "auto" and not what:
+        if len(set(labels)) == 1:
+            raise UsageError(
+                f"every image in {tree.root} has the label {labels[0]!r}: sort them into class folders, "
+                "name each by its text, or add a label file"
+            )
+        what = "tagged alike" if unique and filenames.shared_tag(labels) else None
+    if what and settings.labels_from == "auto" and (settings.labels != "text" or tree.classes):
+        cure = "task.labels_from=folders or task.labels_from=names" if tree.classes else "task.labels=text"
+        raise UsageError(
+            f"the names in {tree.root} are {what} ({tree.shown(tree.images)}), and no label file names them: "
+            f"add one, or sort them into class folders. If the paths do spell the labels, --set {cure}"
+        )
+    examples = [Example(e.source, label, None, e.split) for e, label in zip(examples, labels, strict=True)]
+    doubt = f", although these look like {what}" if what else ""
+    return Listing(examples, is_text(examples, settings), [f"Labels are read from the files' names{doubt}."])

@@ -1,0 +1,68 @@
+"""What every reader of label files gives: rows, each about an image or one object in it."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...usage.errors import UsageError
+from ..examples import LabelSettings
+from ..images import EXTENSIONS
+from .kinds import Kind
+
+if TYPE_CHECKING:
+    from ...scenes import SplitName
+
+Box = tuple[float, float, float, float]
+"""Left, top, width and height."""
+IMAGE_ENDING = rf"\.(?i:{'|'.join(sorted(extension[1:] for extension in EXTENSIONS))})\b"
+
+
+class Row(NamedTuple):
+    image: str
+    label: str
+    """Empty where there is no object."""
+    boxes: tuple[Box, ...] = ()
+    split: "SplitName | None" = None
+    group: str | None = None
+    size: tuple[int, int] | None = None
+
+
+class Sheet(NamedTuple):
+    name: str
+    """Where the rows came from, for the user."""
+    rows: list[Row]
+    hint: Kind | None = None
+    boxed: bool = False
+    objects: bool = False
+    """Whether a row is an object."""
+    shares: bool = False
+    ids: dict[str, str] | None = None
+    """Each class's number, if it has one beside its name."""
+
+
+class NoLabels(UsageError):
+    """The file holds no labels that can be told as such. Another beside it may."""
+
+
+class OnlyNames(NoLabels):
+    """The file names images, and says nothing about them."""
+
+
+def read_text(file: str | Path, settings: LabelSettings) -> str:
+    try:
+        with open(file, "rb") as opened:
+            text = opened.read().decode(settings.encoding).removeprefix("\ufeff")
+    except UnicodeError:
+        text = "\0"
+    except OSError as error:
+        raise UsageError(f"{file} cannot be read: {error.strerror}") from None
+    if "\0" in text:
+        raise UsageError(
+            f"{file} is not {settings.encoding.upper()} text: save it as UTF-8, or name its "
+            "encoding with --set task.encoding=cp1252 (or utf-16, ...)"
+        )
+    return text
+
+
+def is_image(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in EXTENSIONS

@@ -1,0 +1,52 @@
+"""The splits that names of files and folders stand for: `seg_train`, `TestSet`, `instances_val2017.json`."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from ..examples import SPLITS
+
+if TYPE_CHECKING:
+    from ...scenes import SplitName
+
+_SPLITS: "dict[str, SplitName]" = {**SPLITS, "trainval": "train", "eval": "val", "evaluation": "val"}
+_FILLER = re.compile(r"(data|sets?|images?|imgs?|labels?|list|split)*$")
+
+
+@lru_cache(4096)
+def words(name: str) -> tuple[str, ...]:
+    """The words of a name in lower case, less digits and such endings as `set` and `images`."""
+    found = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+", name)
+    return tuple(filter(None, (_FILLER.sub("", word.casefold(), count=1) for word in found)))
+
+
+def split_in(name: str) -> "SplitName | None":
+    named: set[SplitName] = {_SPLITS[word] for word in words(name) if word in _SPLITS}
+    if named == {"train", "val"}:
+        return "train"
+    return named.pop() if len(named) == 1 else None
+
+
+def split_along(path: PurePath) -> "SplitName | None":
+    """The split that the outermost such part of a relative path names."""
+    for part in path.parts:
+        if split := split_in(part):
+            return split
+    return None
+
+
+def split_folders(names: Collection[str]) -> "dict[str, SplitName]":
+    """Those of these sibling folders that are splits.
+
+    `train` or `test_tube` beside `car` is a class, but `seg_train` beside `seg_test` is a split, whatever
+    else is there.
+    """
+    splits: dict[str, SplitName] = {name: split for name in names if (split := split_in(name))}
+    if len(splits) == len(names):
+        return splits if len(set(splits.values())) > 1 else {}
+    families: dict[tuple[str, ...], dict[str, SplitName]] = {}
+    for name, split in splits.items():
+        families.setdefault(tuple(word for word in words(name) if word not in _SPLITS), {})[name] = split
+    return next((family for family in families.values() if {"train"} < set(family.values())), {})
