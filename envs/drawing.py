@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 from torch import Tensor
@@ -42,19 +43,21 @@ def zoom_for(image: Tensor) -> float:
     return zoom_to_fit(image.shape[2], image.shape[1])
 
 
-def tag_places(boxes: Tensor, size: tuple[float, float], tag: tuple[float, float] = TAG) -> Tensor:
-    """Where each box's number goes `(count, 2)`: beside the box, inside a picture of `size`, and where it
-    covers least of any box or earlier number."""
-    room, taken = torch.tensor(tag, dtype=boxes.dtype), boxes
+def tag_places(boxes: Tensor, picture: Image.Image, tag: tuple[float, float] = TAG) -> Tensor:
+    """Where each box's number goes `(count, 2)`: beside the box, where it covers least of any box or
+    earlier number, and of such places the one where the picture is plainest."""
+    room, taken = boxes.new_tensor(tag), boxes
     for left, top, width, height in boxes.tolist():
         above, below, before, after = top - tag[1], top + height, left - tag[0], left + width
         ends = [(x, y) for x in (left, after - tag[0], before, after) for y in (above, below)]
         places = boxes.new_tensor([*ends, (before, top), (after, top)])
-        places = places.minimum(boxes.new_tensor(size) - room).clamp(min=0)
+        places = places.minimum(boxes.new_tensor(picture.size) - room).clamp(min=0)
         low = torch.maximum(places[:, None], taken[:, :2])
         high = torch.minimum(places[:, None] + room, taken[:, :2] + taken[:, 2:])
-        best = (high - low).clamp(min=0).prod(2).sum(1).round().argmin()
-        taken = torch.cat([taken, torch.cat([places[best], room])[None]])
+        covered = (high - low).clamp(min=0).prod(2).sum(1).round()
+        patches = (picture.crop((x, y, x + tag[0], y + tag[1])) for x, y in places.tolist())
+        detail = boxes.new_tensor([np.asarray(patch).std((0, 1)).max() / 255 for patch in patches])
+        taken = torch.cat([taken, torch.cat([places[(covered + detail).argmin()], room])[None]])
     return taken[len(boxes) :, :2]
 
 
@@ -66,21 +69,25 @@ def draw_tag(picture: Image.Image, place: Sequence[float], turn: int) -> None:
     pen.text((x + TAG[0] / 2, y + TAG[1] / 2), str(turn + 1), "black", ImageFont.load_default(11), "mm")
 
 
-def draw_boxes(picture: Image.Image, boxes: Tensor, large: bool, path: bool = False) -> None:
+def draw_boxes(
+    picture: Image.Image, boxes: Tensor, large: bool, path: bool = False, first: int | None = None
+) -> None:
     """Outlines and numbers `boxes` `(count, 4)`, given in the picture's pixels. With `path`, a line joins
-    their centres. On a `large` photo nothing is drawn inside a box, and a box round all of it is left out."""
+    their centres. On a `large` photo nothing is drawn inside a box, and a box round all of it is left out.
+    With `first`, only so many are drawn, and their numbers stand where they will when all are."""
     pen, turns = ImageDraw.Draw(picture), torch.arange(len(boxes))
     if large:
         turns = turns[(boxes[:, 2:] < torch.tensor(picture.size) - 1).any(1)]
         boxes = boxes[turns] + torch.tensor([-2, -2, 4, 4])  # the outline goes round the window
-    elif path:
-        for turn, (start, end) in enumerate(pairwise(middles(boxes).tolist()), 1):
+    marks = zip(turns.tolist(), boxes.tolist(), tag_places(boxes, picture).tolist(), strict=True)
+    marks = [mark for mark in marks if first is None or mark[0] < first]
+    if path and not large:
+        for turn, (start, end) in enumerate(pairwise(middles(boxes[:first]).tolist()), 1):
             pen.line([*start, *end], colour_of(turn), 1)
-    places = tag_places(boxes, picture.size).tolist()
-    for turn, (left, top, width, height) in zip(turns.tolist(), boxes.tolist(), strict=True):
+    for turn, (left, top, width, height), _ in marks:
         corners = round(left), round(top), round(left + max(width, 1)) - 1, round(top + max(height, 1)) - 1
         pen.rectangle(corners, outline=colour_of(turn), width=2)
-    for turn, place in zip(turns.tolist(), places, strict=True):
+    for turn, _, place in marks:
         draw_tag(picture, place, turn)
 
 

@@ -12,6 +12,7 @@ from .published import published
 from .results import ACCURACY, Board, Row
 from .tables import compact, milliseconds
 
+_SPELT_OUT = 5
 _TESTS = "the spread of seeds (Welch's t-test) and the chance of {:,} test scenes (a paired test), at 5%"
 
 
@@ -121,6 +122,18 @@ def _versions(board: Board) -> Iterator[str]:
             yield f"The code behind {agent} changed between its rows. The latest run is of {newest.label}."
 
 
+def _overfitting(row: Row) -> str | None:
+    return next(filter(None, (result.record.overfitting for result in row.results)), None)
+
+
+def _of_rows(board: Board, say: Callable[[Row], str | None]) -> Iterator[str]:
+    """Each row's note. Past the first few, the rows are only named."""
+    said = [(row, note) for row in board.rows if (note := say(row))]
+    yield from (f"{row.label}: {note}" for row, note in said[:_SPELT_OUT])
+    if rest := said[_SPELT_OUT:]:
+        yield f"The like holds for {', '.join(row.label for row, _ in rest)}."
+
+
 def cautions(board: Board) -> list[str]:
     notes = [
         *_unequal(board, "budgets", lambda row: row.config.budget),
@@ -133,7 +146,4 @@ def cautions(board: Board) -> list[str]:
     if shown := [row for row in board.rows if not row.contends]:
         notes.append(f"* Given the answer's place, so a yardstick and not a rival: {_named(shown)}.")
     notes += dict.fromkeys(f"† {figure.note}" for row in board.rows if (figure := published(row)))
-    for row in board.rows:
-        overfitting = next(filter(None, (result.record.overfitting for result in row.results)), None)
-        notes += [f"{row.label}: {note}" for note in (board.no_better(row), overfitting) if note]
-    return notes
+    return [*notes, *_of_rows(board, board.no_better), *_of_rows(board, _overfitting)]

@@ -23,6 +23,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_templates.filters["breakable"] = lambda name: Markup(":<wbr>").join(name.split(":"))
 
 
 def _inline(svg: str) -> Markup:

@@ -18,7 +18,7 @@ from .results import Board
 
 _MOST_SCENES = 40
 _SHARP = 4096  # pixels; past them, a colour picture is kept as a JPEG
-_TAG = 0.045  # a window's number on a photo, as a share of the photo's width
+_TAG = 0.036  # a window's number on a photo, as a share of the photo's width
 
 
 def encoded(picture: Image.Image, kind: str) -> bytes:
@@ -58,14 +58,14 @@ def _step(replay: Replay, row: int, step: int, colour: str) -> dict[str, Any]:
     return shown
 
 
-def _play(replay: Replay, row: int, colour: str) -> dict[str, Any]:
-    spec, windows = replay.spec, replay.trace.windows
+def _play(replay: Replay, row: int, colour: str, picture: Image.Image) -> dict[str, Any]:
+    windows, zoom = replay.trace.windows, picture.width / replay.spec.width
     steps = [_step(replay, row, step, colour) for step in range(pictures.step_count(replay, row))]
     if windows is not None and pictures.shows_photos(replay):
-        turns, side = pictures.close_looks(replay, row), _TAG * spec.width
-        places = tag_places(windows[row, turns], (spec.width, spec.height), (side, side))
+        turns, side = pictures.close_looks(replay, row), max(1, _TAG * picture.width)
+        places = tag_places(windows[row, turns] * zoom, picture, (side, side)) / zoom
         for turn, place in zip(turns, _rounded(places), strict=True):
-            steps[turn]["tag"] = [*place, side]
+            steps[turn]["tag"] = [*place, round(side / zoom, 1)]
     return {"answer": replay.answer(row), "steps": steps}
 
 
@@ -78,10 +78,11 @@ def playback(board: Board, budget: int) -> dict[str, Any]:
         right = all(replay.answer(row) == first.label(row) for _, replay in board.replays)
         (easy if right else hard).append(row)
     for row in [row for pair in zip_longest(easy, hard) for row in pair if row is not None][:_MOST_SCENES]:
+        picture = to_picture(pictures.plain_scene(first, row))
         scene = {
             "label": first.label(row),
-            "image": data_url(to_picture(pictures.plain_scene(first, row)), photo),
-            "plays": [_play(replay, row, agent.look.colour) for agent, replay in board.replays],
+            "image": data_url(picture, photo),
+            "plays": [_play(replay, row, agent.look.colour, picture) for agent, replay in board.replays],
         }
         if (budget := budget - len(json.dumps(scene))) < 0 and scenes:
             break

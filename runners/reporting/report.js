@@ -49,7 +49,7 @@ function view(data, scene, agent, sofar) {
     sofar.forEach(({ boxes, tag }, turn) => {
       if (!tag) return;
       const [x, y, side] = tag;
-      drawn.append(box(boxes[0]), make("text", { x: x + side / 2, y: y + side / 2, "font-size": side * 0.85 }, turn + 1));
+      drawn.append(box(boxes[0]), make("text", { x: x + side / 2, y: y + side / 2, "font-size": side * 0.95 }, turn + 1));
     });
     return drawn;
   }

@@ -140,10 +140,11 @@ class Board:
 
     def no_better(self, row: Row) -> str | None:
         """Says so if the row is not clearly above the commonest answer."""
-        floor = self.shared("majority_characters") or self.majority
-        return against_commonest(
-            {ACCURACY: row.accuracy, "scenes": self.scenes, "majority_characters": floor}
-        )
+        floors = {
+            "majority_accuracy": self.majority,
+            "majority_characters": self.shared("majority_characters") or self.majority,
+        }
+        return against_commonest({ACCURACY: row.accuracy, "scenes": self.scenes, **floors})
 
     @cached_property
     def replays(self) -> list[tuple[Row, Replay]]:

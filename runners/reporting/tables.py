@@ -91,7 +91,7 @@ def columns(board: Board) -> list[Column]:
         ),
         (
             "majority",
-            "the same for always giving the commonest answer",
+            "that share for always giving the commonest answer",
             lambda _: number(board.majority, percent),
         ),
         (
@@ -114,7 +114,11 @@ def columns(board: Board) -> list[Column]:
         ("FLOPs", "arithmetic per image", _mean("flops", compact)),
         ("parameters", "the network's size", _mean("parameters", compact)),
         ("ONNX ms", "one image on one thread, exported to ONNX Runtime", _mean("onnx_ms", milliseconds)),
-        ("torch ms", "the same in torch, with Python's overhead", _mean("latency_ms", milliseconds)),
+        (
+            "torch ms",
+            "one image on one thread in torch, with Python's overhead",
+            _mean("latency_ms", milliseconds),
+        ),
         ("steps", "training steps taken", _steps),
         ("seeds", "runs in the row", lambda row: Cell(str(len(row.results)), len(row.results))),
         ("supervision", "what it learned from", lambda row: Cell(row.record.supervision)),

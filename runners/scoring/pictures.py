@@ -98,7 +98,7 @@ def scene_picture(replay: Replay, row: int, steps: int | None = None) -> Image.I
     zoom = zoom_to_fit(spec.width, spec.height)
     picture, boxes = to_picture(plain_scene(replay, row), max(zoom, 1)), found_boxes(replay, row)
     if trace.windows is not None:
-        draw_boxes(picture, trace.windows[row, :steps] * zoom, large, path=True)
+        draw_boxes(picture, trace.windows[row, : step_count(replay, row)] * zoom, large, True, steps)
         return _with_windows(picture, replay, row, steps) if large else picture
     if trace.maps is not None:
         symbols = min(steps, int(spec.spoken(trace.symbols)[row].sum()))
@@ -139,7 +139,9 @@ def _panel(replay: Replay, row: int, steps: int | None) -> Image.Image:
     if steps and steps < step_count(replay, row):
         caption, colour = belief(replay, row, steps - 1)[0] + "…", _PLAIN
     elif label:
-        caption, colour = (f"{answer} ✓", _RIGHT) if answer == label else (f"{answer} ✗ {label}", _WRONG)
+        caption, colour = (
+            (f"{answer} ✓", _RIGHT) if answer == label else (f"{answer} ✗ truly {label}", _WRONG)
+        )
     else:
         caption, colour = answer, _PLAIN
     caption = printable(caption)

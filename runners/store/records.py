@@ -1,6 +1,7 @@
 """What a finished run says of itself: the contents of `metrics.json`."""
 
 import base64
+import math
 import zlib
 from collections.abc import Mapping
 from typing import Self
@@ -21,18 +22,15 @@ def pack_outcomes(shares: np.ndarray) -> str:
 
 def against_commonest(scores: Mapping[str, float | int | None]) -> str | None:
     """Says so if `scores` are not clearly above those of one answer for every scene."""
-    floor = scores.get("majority_characters")
-    accuracy, scenes = scores["character_accuracy"] or 0.0, int(scores["scenes"] or 0)
+    floor, accuracy = scores.get("majority_characters"), scores["character_accuracy"] or 0.0
+    scenes = int(scores["scenes"] or 0)
     if floor is None or clearly_above(accuracy, floor, scenes):
         return None
+    unit = "" if math.isclose(floor, scores.get("majority_accuracy") or 0) else " of characters"
+    rival = f"no better than always giving the commonest answer, which scores {floor:.1%}"
     if accuracy <= floor + 1e-9:
-        return (
-            f"{accuracy:.1%} is no better than always giving the commonest answer, which scores {floor:.1%}."
-        )
-    return (
-        f"{accuracy:.1%} may be no better than always giving the commonest answer, which scores "
-        f"{floor:.1%}: with {scenes:,} test scene{'s' * (scenes > 1)}, that gap could be chance."
-    )
+        return f"{accuracy:.1%}{unit} is {rival}."
+    return f"{accuracy:.1%}{unit} may be {rival}: on {scenes:,} test scenes, that gap could be chance."
 
 
 class Point(BaseModel):
