@@ -1,4 +1,4 @@
-"""The sensor's two inner loops for the CPU, where torch's `cumsum` and `grid_sample` would take as long
+"""The sensor's inner loops for the CPU, where torch's `cumsum` and `grid_sample` would take as long
 as all the rest of a training step. Numba builds them in about a second on first use, and keeps them."""
 
 from collections.abc import Callable
@@ -96,6 +96,52 @@ def _cell_means(table: np.ndarray, centres: np.ndarray, sizes: np.ndarray, means
                 means[image, scale, channel, j, i] = min(max(total * share, 0.0), 1.0)
 
 
+@kernel(error_model="numpy")
+def _window_slopes(
+    table: np.ndarray, centres: np.ndarray, sizes: np.ndarray, upstream: np.ndarray, slopes: np.ndarray
+) -> None:
+    """Adds the gradient of `upstream · means` to `slopes` `(batch, scales, 4)`: centre, then size."""
+    count, scales, channels, rows, columns = upstream.shape
+    height, width, one = table.shape[2] - 1, table.shape[3] - 1, np.uint64(1)
+    xs, ys = np.empty(columns + 1, np.uint64), np.empty(rows + 1, np.uint64)
+    across, down, padded = np.empty(columns + 1), np.empty(rows + 1), np.zeros((rows + 2, columns + 2))
+    for image, scale in np.ndindex(count, scales):
+        (w, h), slope = sizes[image, scale], slopes[image, scale]
+        _edges(centres[image, scale, 0], w, width, xs, across)
+        _edges(centres[image, scale, 1], h, height, ys, down)
+        by_x, by_y, total = np.zeros(columns + 1), np.zeros(rows + 1), 0.0
+        for channel in range(channels):
+            sums = table[image, channel]
+            for j, i in np.ndindex(rows, columns):
+                padded[j + 1, i + 1] = upstream[image, scale, channel, j, i]
+            for j in range(rows + 1):
+                y, fy = ys[j], down[j]
+                for i in range(columns + 1):
+                    pull = padded[j, i] - padded[j, i + 1] - padded[j + 1, i] + padded[j + 1, i + 1]
+                    x, fx = xs[i], across[i]
+                    a, b, c, d = sums[y, x], sums[y, x + one], sums[y + one, x], sums[y + one, x + one]
+                    rightward = b - a + fy * (d - c - b + a)
+                    by_x[i] += pull * rightward
+                    by_y[j] += pull * (c - a + fx * (d - c - b + a))
+                    total += pull * (a + fy * (c - a) + fx * rightward)
+        share = columns * rows / (255 * w * width * h * height)
+        _follow_edges(by_x, xs + across, width, share, slope[0::2])
+        _follow_edges(by_y, ys + down, height, share, slope[1::2])
+        slope[2] -= total * share / w  # a larger cell divides its sum by more
+        slope[3] -= total * share / h
+
+
+@kernel(inline="always")
+def _follow_edges(
+    by_edge: np.ndarray, places: np.ndarray, pixels: int, share: float, slope: np.ndarray
+) -> None:
+    """From the gradients of one axis's edges to those of its centre and size. Edges outside stay put."""
+    for edge in range(len(places)):
+        if 0 < places[edge] < pixels:
+            slope[0] += by_edge[edge] * share * pixels / 2
+            slope[1] += by_edge[edge] * share * pixels / 2 * (2 * edge / (len(places) - 1) - 1)
+
+
 def fill(table: Tensor, rows: Tensor, images: Tensor) -> None:
     _running_sums(images.contiguous().numpy(), rows.contiguous().numpy(), table.numpy())
 
@@ -118,9 +164,18 @@ def _means_of(table: Tensor, centre: Tensor, sizes: Tensor, columns: int, rows: 
     if centre.shape != sizes.shape or sizes.shape[::2] != (table.shape[0], 2):  # the loops check no bounds
         raise ValueError("give one centre, and one set of sizes, for each image")
     means = np.empty(_means_shape(table, sizes, columns, rows), np.float32)
-    centres, extents = (np.ascontiguousarray(part.detach().double().numpy()) for part in (centre, sizes))
-    _cell_means(table.numpy(), centres, extents, means)
+    _cell_means(table.numpy(), _doubles(centre), _doubles(sizes), means)
     return torch.from_numpy(means)
+
+
+def _slopes_of(table: Tensor, centre: Tensor, sizes: Tensor, upstream: Tensor) -> Tensor:
+    slopes = np.zeros((*sizes.shape[:2], 4))
+    _window_slopes(table.numpy(), _doubles(centre), _doubles(sizes), upstream.contiguous().numpy(), slopes)
+    return torch.from_numpy(slopes)
+
+
+def _doubles(values: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(values.detach().double().numpy())
 
 
 def _traceable(function: Callable[..., Tensor], empty: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -134,3 +189,19 @@ table_of = _traceable(_table_of, lambda images: images.new_empty(_table_shape(im
 means_of = _traceable(
     _means_of, lambda table, _, *rest: table.new_empty(_means_shape(table, *rest), dtype=torch.float32)
 )
+slopes_of = _traceable(
+    _slopes_of, lambda table, _, sizes, __: table.new_empty((*sizes.shape[:2], 4), dtype=torch.float64)
+)
+
+
+class DifferentiableMeans(torch.autograd.Function):
+    """`means_of`, with gradients for the centres and sizes that read the table only where it did."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
+        ctx.save_for_backward(table, centre, sizes)
+        return means_of(table, centre, sizes, columns, rows)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *slopes_of(*ctx.saved_tensors, upstream[0].detach()).split(2, -1), None, None

@@ -153,6 +153,7 @@ class Photos:
         channels, height, width = self.store.shape
         batch, windows, _ = sizes.shape
         centres, sizes = (part.cpu().double().flatten(0, 1).nan_to_num(0, 1, -1) for part in (centres, sizes))
+        sizes = sizes.clamp(min=1e-9)
         scale, move, brightness = self.views.repeat_interleave(windows, 0).split(2, 1)
         sides = sizes.new_tensor([width, height])
         cells = sizes * sides / (scale * sizes.new_tensor([columns, rows]))  # in pixels; negative if mirrored

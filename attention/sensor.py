@@ -1,6 +1,7 @@
 """The glimpse sensor: exact area means of any window, at a cost that ignores the window's size."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -42,7 +43,7 @@ class SummedArea:
     Between pixel corners such a table is exactly bilinear, so interpolating it at a cell's four corners
     gives the cell's sum. That is done in float64: float32 loses a tenth of the range on a megapixel image.
 
-    Plain torch serves any device, and gradients. Otherwise the CPU has faster kernels.
+    Plain torch serves any device. The CPU has faster kernels.
     """
 
     def __init__(self, images: Tensor) -> None:
@@ -78,13 +79,15 @@ class SummedArea:
             return self._traced.read(centre, sizes, columns, rows)
         centre = centre[:, None].expand(-1, sizes.shape[1], -1) if centre.ndim == 2 else centre
         batch, scales, _ = sizes.shape
-        if self._native and not (centre.requires_grad or sizes.requires_grad):
-            return kernels.means_of(self.table, centre, sizes, columns, rows).flatten(1, 2)
+        if self._native:
+            learning = centre.requires_grad or sizes.requires_grad
+            means: Any = kernels.DifferentiableMeans.apply if learning else kernels.means_of
+            return means(self.table, centre, sizes, columns, rows).flatten(1, 2)
         centre, sizes = centre.double(), sizes.double()
         x = cell_edges(centre[..., :1], sizes[..., :1], columns)
         y = cell_edges(centre[..., 1:], sizes[..., 1:], rows)
         grid = torch.stack(torch.broadcast_tensors(x[:, :, None], y[..., None]), -1).flatten(1, 2)
-        corners = F.grid_sample(self.table.double(), grid, padding_mode="border", align_corners=True)
+        corners = F.grid_sample(self.table, grid, padding_mode="border", align_corners=True)
         corners = corners.unflatten(2, (scales, rows + 1)).transpose(1, 2)  # (batch, scales, channels, …)
         sums = corners.diff(dim=-2).diff(dim=-1).float()
         cell = sizes[..., 0] * sizes[..., 1] * (255 * self.width * self.height / (columns * rows))

@@ -13,7 +13,7 @@ from .scenes import Scenes
 def augment(
     scenes: Scenes,
     draws: Draws,
-    shift: float,
+    shift: float | tuple[float, float],
     stretch: float = 0.0,
     invert: bool = False,
     flip: bool = False,
@@ -24,7 +24,9 @@ def augment(
     half are mirrored. Boxes move with the pixels. `Photos` only note the changes, which their reads apply."""
     images, labels, boxes = scenes
     height, width = images.shape[2:]
-    move, scale = draws.uniform(-2 * shift, 2 * shift, 2), draws.uniform(1 - stretch, 1 + stretch, 2)
+    shifts = shift if isinstance(shift, tuple) else (shift, shift)
+    move = torch.cat([draws.uniform(-2 * share, 2 * share) for share in shifts], 1)
+    scale = draws.uniform(1 - stretch, 1 + stretch, 2)
     brightness = draws.uniform(0.8, 1.2)
     if zoom:
         scale = scale * draws.uniform(1 - zoom, 1 + zoom)

@@ -101,7 +101,7 @@ class Episode:
         return reward
 
     def restart(self, rows: Tensor, images: Tensor | Photos, labels: Tensor) -> None:
-        """Gives `rows` new scenes. Their next `step` only opens them."""
+        """Gives `rows` new scenes. Their next `step` only opens them, if they have ended."""
         assert self.labels is not None
         if isinstance(self.source, Photos):
             self.source = self.source.index_copy(0, rows, images)
@@ -117,13 +117,19 @@ class Episode:
         """
         fresh, before = self.done, self.observation.window
         reward = self.answer(answer)
-        window = torch.where(self.done[:, None], before, torch.cat([centre, size], 1))
-        window = torch.where(fresh[:, None], self._opening, window)
-        self.look(window[:, :2], window[:, 2:])
+        self.used = self.used + ~self.done
+        self._open(fresh, torch.where(self.done[:, None], before, torch.cat(self._clamped(centre, size), 1)))
+        return reward
+
+    def reopen(self, fresh: Tensor) -> None:
+        """Opens the rows of the mask `fresh` at once, and leaves the others as they are."""
+        self._open(fresh, self.observation.window)
+
+    def _open(self, fresh: Tensor, window: Tensor) -> None:
+        self.observation = self._read(*torch.where(fresh[:, None], self._opening, window).split(2, 1))
         self.said, self.used = self.said.masked_fill(fresh, 0), self.used.masked_fill(fresh, 1)
         self.answers = self.answers.masked_fill(fresh[:, None], self.spec.end)
         self.terminated, self.truncated = self.terminated & ~fresh, self.truncated & ~fresh
-        return reward
 
     def _clamped(self, centre: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
         smallest = 1 / max(self.spec.width, self.spec.height)

@@ -5,6 +5,7 @@ Neighbouring photos may be moments apart, so validation takes whole runs of ten:
 """
 
 import csv
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from ..downloads import download, unpack
 from ..draws import Draws
 from ..photos import read_photos, write_photos
 from ..scenes import Scenes, SplitName, TaskSpec
-from ..storage import build_once, data_folder
+from ..storage import build_once, cached, data_folder
 from ..task import Task
 from ..usage.console import progress
 from ..usage.errors import UsageError
@@ -45,14 +46,18 @@ class RoadSigns(Task):
         scenes: PositiveInt | None = None
         """The most scenes in each split, for quick trials."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self._photos = list_photos(_official_files())
+    @cached_property
+    def _photos(self) -> list[Photo]:
+        return list_photos(_official_files())
+
+    @cached_property
+    def spec(self) -> TaskSpec:  # type: ignore
+        """It depends on the files, which are not fetched until it is needed."""
         height, width, channels = _decode(self._photos[0].file).shape
         sizes = [box[2:] for photo in self._photos if photo.split == "train" for box in photo.boxes]
         wide, tall = np.median(sizes, 0).tolist()
         objects = max(len(photo.boxes) for photo in self._photos)
-        self.spec = TaskSpec(
+        return TaskSpec(
             width, height, channels, _KINDS, (wide, tall), boxes=True, objects=objects, native=True
         )
 
@@ -65,7 +70,7 @@ class RoadSigns(Task):
             decoded = (_decode(photo.file) for photo in photos)
             write_photos(folder, spec, progress(decoded, len(photos), f"Preparing {name}, once"))
 
-        images = read_photos(build_once(data_folder() / "cache" / name, fill), spec, len(photos))
+        images = read_photos(cached(name, fill), spec, len(photos))
         boxes = [photo.boxes + [(0, 0, 0, 0)] * (spec.objects - len(photo.boxes)) for photo in photos]
         return Scenes(images, torch.tensor([[photo.kind] for photo in photos]), torch.tensor(boxes).float())  # type: ignore
 

@@ -1,5 +1,7 @@
 from itertools import pairwise
+from unittest.mock import Mock
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glimpsegym.attention import Sensor, SummedArea, to_boxes
+from glimpsegym.attention.compiling import kernel
 
 
 def reference(image, box, patch):
@@ -48,6 +51,31 @@ def test_the_table_of_other_devices_reads_as_the_cpus_does(monkeypatch):
     native = SummedArea(images).read(centre, sizes, 7, 5)
     monkeypatch.setattr("glimpsegym.attention.kernels.MAX_PIXELS", 0)
     torch.testing.assert_close(SummedArea(images).read(centre, sizes, 7, 5), native)
+
+
+def test_the_cpus_gradients_are_those_of_plain_torch(monkeypatch):
+    images, upstream = torch.randint(256, (6, 3, 21, 34), dtype=torch.uint8), torch.randn(6, 6, 5, 7)
+    window = (2 * torch.rand(6, 2) - 1).requires_grad_(), (torch.rand(6, 2, 2) + 0.1).requires_grad_()
+    native = torch.autograd.grad(SummedArea(images).read(*window, 7, 5), window, upstream)
+    monkeypatch.setattr("glimpsegym.attention.kernels.MAX_PIXELS", 0)
+    plain = torch.autograd.grad(SummedArea(images).read(*window, 7, 5), window, upstream)
+    torch.testing.assert_close(native, plain, atol=1e-4, rtol=1e-4)
+
+
+def test_kernels_compile_where_nothing_can_be_written(monkeypatch):
+    monkeypatch.setattr(
+        "numba.core.caching._CacheLocator.ensure_cache_path", Mock(side_effect=PermissionError)
+    )
+    with pytest.raises(RuntimeError, match="cannot cache"):
+        numba.njit(cache=True)(lambda x: x + 1)
+    assert kernel()(lambda x: x + 1)(1) == 2
+
+
+def test_no_module_asks_numba_for_a_cache_itself(root):
+    files = [
+        file for part in ("attention", "envs", "agents", "runners") for file in (root / part).rglob("*.py")
+    ]
+    assert [file.name for file in files if "njit(" in file.read_text("utf-8")] == ["compiling.py"]
 
 
 def test_x_runs_right_and_y_down():

@@ -6,11 +6,26 @@ import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TimeLimit
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from glimpsegym.agents.ram import Ram
-from glimpsegym.attention import to_windows
-from glimpsegym.envs import FlatGlimpseEnv, GlimpseEnv, GlimpseVectorEnv, UsageError, make_task
+from glimpsegym.attention import Photos, to_windows
+from glimpsegym.envs import (
+    FlatGlimpseEnv,
+    GlimpseEnv,
+    GlimpseVectorEnv,
+    Scenes,
+    Task,
+    TaskSpec,
+    UsageError,
+    make_task,
+)
+from glimpsegym.envs.augment import augment
 from glimpsegym.envs.drawing import COLOURS, draw_path, zoom_for
+from glimpsegym.envs.gym import default_sensor
+from glimpsegym.envs.registry import TASKS
 from glimpsegym.envs.task import FrozenScenes
 
 IDS = [name for name in gymnasium.registry if name.startswith("glimpsegym/")]
@@ -21,33 +36,101 @@ def test_every_id_passes_the_checker_without_a_warning(name, real_data):
     task = gymnasium.spec(name).kwargs["task"]
     real_data(task)
     env = gymnasium.make(
-        name, split="test", render_mode="rgb_array", **({"scenes": 24} if "captcha" in task else {})
+        name,
+        split="test",
+        render_mode="rgb_array",
+        **({"scenes": 24} if "scenes" in TASKS.find(task).Settings.model_fields else {}),
     )
     with warnings.catch_warnings(action="error"):
         check_env(env.unwrapped)
     assert env.unwrapped.render().dtype == np.uint8
 
 
-@pytest.mark.parametrize("words", [False, True])
-def test_single_and_vector_environments_agree_through_autoresets(marks, words):
-    task = make_task("captcha", scenes=24) if words else marks
+class Large(Task):
+    """Noise as photos, changed at random in training."""
+
+    spec = TaskSpec(150, 70, 3, tuple("ab"), (6, 6), native=True)
+
+    def load(self, split):
+        self.pixels = torch.randint(256, (5, 3, 70, 150), generator=torch.Generator().manual_seed(0)).byte()
+        return Scenes(Photos.of(self.pixels), torch.arange(5)[:, None] % 2)
+
+    def compose(self, items, rows, draws, training):
+        return augment(items.take(rows), draws, 0.05, flip=True) if training else items.take(rows)
+
+
+SEED = st.integers(0, 2**64)
+SEEDS = st.one_of(st.none(), SEED, st.lists(st.none() | SEED, min_size=3, max_size=3))
+MASKS = st.none() | st.lists(st.booleans(), min_size=3, max_size=3).filter(any)
+ANSWERS = st.lists(st.sampled_from([-2, 0, 1, 1, 1]), min_size=3, max_size=3)  # a symbol, END, or wait
+PLAY = st.lists(st.tuples(st.none() | st.tuples(SEEDS, MASKS), st.lists(ANSWERS, max_size=5)), max_size=4)
+
+
+@pytest.mark.parametrize("kind", ["marks", "words", "photos"])
+@settings(max_examples=12)
+@given(seed=SEED, limit=st.none() | st.integers(1, 5), play=PLAY)
+@example(
+    seed=5, limit=2, play=[(None, [[1, 0, 1]] * 2), (([3, None, 4], [True, True, False]), [[1, 1, 1]] * 5)]
+)
+def test_the_vector_environment_plays_as_gymnasiums_own_does(marks, kind, seed, limit, play):
+    task = {"marks": marks, "photos": Large(None)}.get(kind) or make_task("captcha", scenes=24)
     keywords = {"glimpses": 4, "glimpse_cost": 0.125, "render_mode": "rgb_array"}
-    native, singles = (
-        GlimpseVectorEnv(task, 3, **keywords),
-        SyncVectorEnv([lambda: GlimpseEnv(task, **keywords)] * 3),
-    )
-    assert native.metadata["autoreset_mode"] == singles.metadata["autoreset_mode"] == AutoresetMode.NEXT_STEP
-    np.testing.assert_equal(native.reset(seed=5), singles.reset(seed=5))
-    native.action_space.seed(0)
-    endings = 0
-    for turn in range(30):
-        action = native.action_space.sample()
-        action["answer"][turn % 3] = task.spec.end + turn % 2
-        ours = native.step(action)
-        np.testing.assert_equal(ours, singles.step(action))
-        np.testing.assert_equal(native.render(), singles.render())
-        endings += (ours[2] | ours[3]).sum()
-    assert endings > 10
+    ours = GlimpseVectorEnv(task, 3, max_episode_steps=limit, **keywords)
+    theirs = SyncVectorEnv([lambda: TimeLimit(GlimpseEnv(task, **keywords), limit or 99)] * 3)
+    assert ours.metadata["autoreset_mode"] == theirs.metadata["autoreset_mode"] == AutoresetMode.NEXT_STEP
+    np.testing.assert_equal(ours.reset(seed=seed), theirs.reset(seed=seed))
+    ours.action_space.seed(seed)
+    for reset, steps in play:
+        if reset:
+            seeds, mask = reset
+            seen = [
+                env.reset(seed=seeds, options=mask and {"reset_mask": np.array(mask)})
+                for env in (ours, theirs)
+            ]
+            np.testing.assert_equal(*seen)
+        for answers in steps:
+            action = ours.action_space.sample() | {"answer": task.spec.end + np.array(answers)}
+            np.testing.assert_equal(ours.step(action), theirs.step(action))
+    np.testing.assert_equal(ours.render(), theirs.render())
+
+
+@pytest.mark.parametrize(
+    "reset",
+    [
+        {"seed": [1, 2, 3]},
+        {"seed": [1, -2]},
+        {"options": {"reset_mask": np.array([True])}},
+        {"options": {"reset_mask": np.array([1, 0])}},
+        {"options": {"reset_mask": np.array([False, False])}},
+    ],
+)
+def test_seeds_and_masks_that_do_not_fit_are_refused(marks, reset):
+    with pytest.raises(UsageError, match="2"):
+        GlimpseVectorEnv(marks, 2).reset(**reset)
+
+
+def test_an_environment_reads_a_photos_own_pixels_and_goes_on_after_a_given_scene():
+    env = GlimpseEnv(task := Large(None), split="test")
+    env.reset(options={"scenes": Scenes(task.pixels[3:4], torch.tensor([[1]]))})
+    x, y, w, h = to_windows(torch.tensor([100.0, 20, 32, 32]), 150, 70)
+    seen, *_ = env.step({"centre": [x, y], "size": [w, h], "answer": 3})
+    np.testing.assert_allclose(seen["glimpse"][:3], task.pixels[3, :, 20:52, 100:132] / 255, atol=1e-4)
+    assert [env.step({"centre": [x, y], "size": [w, h], "answer": 1})[1] for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("direction", "start", "centre"),
+    [
+        ("ltr", None, (-1, 0)),
+        ("rtl", None, (1, 0)),
+        ("ttb", None, (0, -1)),
+        ("ltr", (8, 48), (-1, 0)),
+        ("rtl", (140, 20), (0.5, -0.4)),
+    ],
+)
+def test_text_opens_where_it_begins(direction, start, centre):
+    spec = TaskSpec(200, 100, 1, tuple("ab"), (10, 10), 4, 10, direction=direction, start=start)
+    assert default_sensor(spec).opening[:2] == pytest.approx(centre)
 
 
 def test_the_environment_replays_an_agents_rollout():
@@ -68,7 +151,7 @@ def test_the_environment_replays_an_agents_rollout():
 
 
 def test_make_vec_is_native_and_observations_are_not_reused():
-    env = gymnasium.make_vec("glimpsegym/Captcha-v0", 2, scenes=24)
+    env = gymnasium.make_vec("glimpsegym/Captcha-v0", 2, scenes=24, max_episode_steps=3)
     assert isinstance(env, GlimpseVectorEnv)
     first, _ = env.reset(seed=0)
     kept = {name: value.copy() for name, value in first.items()}

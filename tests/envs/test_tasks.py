@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+from glimpsegym.attention import digest
 from glimpsegym.envs import Draws, Scenes, make_task
 from glimpsegym.envs.augment import augment
 from glimpsegym.envs.registry import TASKS
@@ -27,12 +28,13 @@ def test_scenes_fit_their_spec_and_are_frozen(name, small_task):
     assert labels.shape == (16, spec.slots) and spec.spoken(labels)[:, 0].all()
     assert (boxes is not None) == spec.boxes
     if spec.boxes:
-        assert torch.equal(boxes[..., 2] > 0, spec.spoken(labels))
+        assert boxes.shape[1] == max(spec.slots, spec.objects)
+        assert spec.objects > 1 or torch.equal(boxes[..., 2] > 0, spec.spoken(labels))
         assert (boxes[..., :2] >= 0).all() and (
             boxes[..., :2] + boxes[..., 2:] <= torch.tensor([spec.width, spec.height]) + 1e-3
         ).all()
     torch.manual_seed(99)
-    assert torch.equal(frozen.take(slice(5, 7)).images, images[5:7])
+    assert digest(frozen.take(slice(5, 7)).images) == digest(images[5:7])
 
 
 def test_a_stream_depends_on_its_seed_and_not_on_the_batch_size(marks):
@@ -113,6 +115,14 @@ def test_long_captchas_widen_at_the_pitch_of_six():
     ]
     assert pitches[1] == pytest.approx(float(pitches[0]), rel=0.07)
     assert long.spec.spoken(long.load("test").labels).sum(1).unique().tolist() == [7, 8, 9, 10]
+
+
+def test_the_captchas_start_and_drift_are_those_of_their_boxes():
+    task = make_task("captcha", scenes=300)
+    first = task.load("train").boxes[:, 0]
+    centres = first[:, :2] + first[:, 2:] / 2
+    assert centres.median(0).values.tolist() == pytest.approx(task.spec.start, abs=1)
+    assert centres.std(0).tolist() == pytest.approx(task.spec.drift, abs=0.5)
 
 
 def test_boxes_move_with_augmented_pixels():
