@@ -9,6 +9,7 @@ from torch import Tensor
 
 from . import areas
 from .areas import WHOLE, Window
+from .compiling import on_host
 from .pyramid import Pyramid, fill_record, record_bytes
 from .traced import Traced
 
@@ -50,6 +51,7 @@ class Photos:
         return cls(store, torch.arange(count), views, torch.device("cpu"))
 
     @classmethod
+    @on_host
     def of(cls, images: "Tensor | Photos") -> "Photos":
         """Makes the one pass that new photos need."""
         if not isinstance(images, Tensor):
@@ -138,6 +140,7 @@ class Photos:
     def _axes(self, pair: list[int]) -> list[int]:
         return pair[::-1] if self.transposed else pair
 
+    @on_host
     def _cells(
         self,
         centres: Tensor,

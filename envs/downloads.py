@@ -25,7 +25,7 @@ def download(address: str, checks: Mapping[str, str | int], folder: Path) -> lis
             raise UsageError(f"{folder / name} should have {size:,} bytes: delete it and try again")
         try:
             with writing(folder / name):
-                pooch.retrieve(address + name, md5, name, folder, downloader=partial(_fetch, size))
+                pooch.retrieve(address + name, md5, name, folder, downloader=partial(_fetch, size))  # type: ignore
         except UsageError:
             raise
         except (OSError, ValueError) as error:

@@ -5,7 +5,6 @@ Neighbouring photos may be moments apart, so validation takes whole runs of ten:
 """
 
 import csv
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +31,10 @@ _KINDS = ("prohibitory", "danger", "mandatory", "none")
 _CLASSES = ((0, 1, 2, 3, 4, 5, 7, 8, 9, 10, 15, 16), (11, *range(18, 32)), range(33, 41))
 _PHOTOS, _FIRST_TEST = 900, 600
 _OFFICIAL_SIZE = (1360, 800)
+_SIGN, _MOST_SIGNS = (
+    40,
+    4,
+)  # the training boxes' median side at that size, and the most of one kind in a photo
 
 
 class Photo(NamedTuple):
@@ -46,24 +49,17 @@ class RoadSigns(Task):
         scenes: PositiveInt | None = None
         """The most scenes in each split, for quick trials."""
 
-    @cached_property
-    def _photos(self) -> list[Photo]:
-        return list_photos(_official_files())
-
-    @cached_property
-    def spec(self) -> TaskSpec:  # type: ignore
-        """It depends on the files, which are not fetched until it is needed."""
-        height, width, channels = _decode(self._photos[0].file).shape
-        sizes = [box[2:] for photo in self._photos if photo.split == "train" for box in photo.boxes]
-        wide, tall = np.median(sizes, 0).tolist()
-        objects = max(len(photo.boxes) for photo in self._photos)
-        return TaskSpec(
-            width, height, channels, _KINDS, (wide, tall), boxes=True, objects=objects, native=True
-        )
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        width, height = _OFFICIAL_SIZE
+        if (copy := data_folder() / "gtsdb" / _FOLDER).exists():
+            height, width, _ = _decode(list_photos(copy)[0].file).shape
+        symbol = round(_SIGN * width / _OFFICIAL_SIZE[0]), round(_SIGN * height / _OFFICIAL_SIZE[1])
+        self.spec = TaskSpec(width, height, 3, _KINDS, symbol, boxes=True, objects=_MOST_SIGNS, native=True)
 
     def load(self, split: SplitName) -> Scenes:
-        spec = self.spec
-        photos = [photo for photo in self._photos if photo.split == split][: self.settings.scenes]
+        spec, listed = self.spec, list_photos(_official_files())
+        photos = [photo for photo in listed if photo.split == split][: self.settings.scenes]
         name = f"gtsdb-v{self.version}-{spec.width}x{spec.height}-{split}-{len(photos)}"
 
         def fill(folder: Path) -> None:
@@ -71,7 +67,7 @@ class RoadSigns(Task):
             write_photos(folder, spec, progress(decoded, len(photos), f"Preparing {name}, once"))
 
         images = read_photos(cached(name, fill), spec, len(photos))
-        boxes = [photo.boxes + [(0, 0, 0, 0)] * (spec.objects - len(photo.boxes)) for photo in photos]
+        boxes = [(photo.boxes + [(0, 0, 0, 0)] * spec.objects)[: spec.objects] for photo in photos]
         return Scenes(images, torch.tensor([[photo.kind] for photo in photos]), torch.tensor(boxes).float())  # type: ignore
 
     def compose(self, items: Scenes, rows: Tensor, draws: Draws, training: bool) -> Scenes:

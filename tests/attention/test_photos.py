@@ -164,3 +164,15 @@ def test_a_diverged_policy_reads_nothing_out_of_bounds(value):
     wild = torch.full((1, 1, 2), value)
     seen = Photos.of(noise(1, 3, 40, 50)).read(wild, wild, 4, 4)
     assert 0 <= seen.min() <= seen.max() <= 1
+
+
+@pytest.mark.slow
+def test_a_compiled_step_reads_the_mapped_cache(tmp_path):
+    spec = TaskSpec(50, 40, 3, ("a",), (5, 5))
+    write_photos(tmp_path, spec, noise(2, 40, 50, 3).numpy())
+
+    def step(photos, centres, sizes):
+        return photos.read(centres.tanh(), sizes, 4, 4).sum() + pixels(pixels(photos), (25, 20)).sum()
+
+    inputs = read_photos(tmp_path, spec, 2), *windows(2, 3)
+    assert torch.compile(step, backend="eager")(*inputs) == step(*inputs)

@@ -123,14 +123,15 @@ def test_road_signs_are_downloaded_and_read_as_the_official_files(site, tmp_path
         files.writestr("FullIJCNN2013/gt.txt", "\r\n".join(lines))
         for number in range(3):
             with files.open(f"FullIJCNN2013/{number:05}.ppm", "w") as file:
-                Image.new("RGB", (68, 40), (number, 0, 0)).save(file, "PPM")
+                Image.new("RGB", (1360, 800), (number, 0, 0)).save(file, "PPM")
     monkeypatch.setenv("GLIMPSEGYM_DATA", str(tmp_path / "data"))
     monkeypatch.setattr(gtsdb, "ADDRESS", address)
     monkeypatch.setitem(gtsdb.SIZES, archive.name, archive.stat().st_size)
     task = make_task("road-signs", scenes=2)
+    assert not (tmp_path / "data").exists()
     images, labels, boxes = task.load("train")
     assert [task.spec.text(label) for label in labels] == ["mandatory", "none"]
-    assert images.shape == (2, 3, 40, 68) and images[1][0].unique().tolist() == [2]
-    assert boxes.tolist() == [[[9, 2, 10, 8], [1, 1, 4, 4]], [[0] * 4] * 2]
+    assert images.shape == (2, 3, 800, 1360) and images[1][0].unique().tolist() == [2]
+    assert boxes.tolist() == [[[9, 2, 10, 8], [1, 1, 4, 4], [0] * 4, [0] * 4], [[0] * 4] * 4]
     with pytest.raises(UsageError, match=r"00600\.ppm cannot be read"):
         task.load("test")

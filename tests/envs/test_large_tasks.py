@@ -1,5 +1,6 @@
 from collections import Counter
 
+import pytest
 import torch
 
 from glimpsegym.attention import iou, pixels
@@ -9,11 +10,19 @@ from glimpsegym.envs.tasks import gtsdb, mnist
 
 
 def test_road_signs_keep_the_official_split_and_validate_on_runs_of_neighbours(real_data):
-    photos = gtsdb.list_photos(real_data("gtsdb") / "gtsdb/FullIJCNN2013")
+    photos = gtsdb.list_photos(real_data("road-signs") / "gtsdb/FullIJCNN2013")
     assert Counter(photo.split for photo in photos) == {"train": 476, "val": 74, "test": 285}
     runs = {(int(photo.file.stem) // 10, photo.split) for photo in photos}
     assert len(runs) == len(dict(runs))
     assert all(bool(photo.boxes) == (photo.kind < 3) for photo in photos)
+
+
+def test_the_road_signs_spec_is_that_of_the_boxes(real_data):
+    photos = gtsdb.list_photos(real_data("road-signs") / "gtsdb/FullIJCNN2013")
+    spec = make_task("road-signs").spec
+    sizes = torch.tensor([box[2:] for photo in photos if photo.split == "train" for box in photo.boxes])
+    assert sizes.median(0).values.tolist() == pytest.approx(spec.symbol, abs=1)
+    assert max(len(photo.boxes) for photo in photos) == spec.objects
 
 
 def test_road_signs_change_in_training_alone(small_task):
