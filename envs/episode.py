@@ -71,21 +71,6 @@ class Episode:
         self.observation = self._read(*self._clamped(centre, size))
         return self.observation
 
-    def survey(self, centres: Tensor, sizes: Tensor) -> Observation:
-        """What `look` would see at each of several windows `(batch, looks, 2)`, in one read. Each part gains
-        that axis of looks. It counts no glimpse: `take` does, for those that the agent goes on to use."""
-        centres, sizes = self._clamped(centres, sizes)
-        patch, scales = self.sensor.patch, self.sensor.scales
-        each = centres[:, :, None].expand(-1, -1, scales, -1).flatten(1, 2)
-        glimpses = self.source.read(each, (sizes[:, :, None] * self._zooms).flatten(1, 2), patch, patch)
-        return Observation(glimpses.unflatten(1, (centres.shape[1], -1)), centres, sizes)
-
-    def take(self, survey: Observation, look: int) -> Observation:
-        """`look`, at a window that has been surveyed."""
-        self.used = self.used + ~self.done
-        self.observation = Observation(*(part[:, look] for part in survey))
-        return self.observation
-
     def answer(self, answer: Tensor) -> Tensor:
         """Records the answers, settles which episodes end, and returns the rewards."""
         spec, live = self.spec, ~self.done

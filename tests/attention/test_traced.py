@@ -22,15 +22,15 @@ class Looks(torch.nn.Module):
     def inputs(self, batch):
         spec = self.spec
         images = torch.randint(256, (batch, spec.height, spec.width, spec.channels), dtype=torch.uint8)
-        return images, 2.2 * torch.rand(batch, 3, 2) - 1.1, torch.rand(batch, 3, 2) ** 2 + 0.03
+        return images, 2.2 * torch.rand(batch, 2) - 1.1, torch.rand(batch, 2) ** 2 + 0.03
 
     def forward(self, images, centres, sizes):
         images = images.permute(0, 3, 1, 2)
         episode = Episode(images, self.spec, self.sensor, 3)
-        opening, seen = episode.observation.glimpse, episode.look(centres[:, 0], sizes[:, 0]).glimpse
-        episode.answer((centres[:, 0, 0] > 0).long() * 3)
+        opening, seen = episode.observation.glimpse, episode.look(centres, sizes).glimpse
+        episode.answer((centres[:, 0] > 0).long() * 3)
         halved = pixels(images, (self.spec.width // 2, self.spec.height // 2)).float()
-        return opening, seen, episode.survey(centres, sizes).glimpse, episode.answers, halved
+        return opening, seen, episode.answers, halved
 
 
 def assert_alike(ours, theirs):

@@ -57,15 +57,3 @@ def test_the_budget_truncates_but_the_last_answer_counts():
 @given(st.lists(st.integers(0, WAIT), min_size=1, max_size=8))
 def test_nothing_observed_and_no_ending_depends_on_the_label(answers):
     assert play(WORDS, [0, END, END, END], answers)[1] == play(WORDS, [2, 1, 0, END], answers)[1]
-
-
-@pytest.mark.parametrize("native", [False, True])
-def test_a_survey_sees_what_looks_do_and_counts_only_those_taken(native):
-    images = torch.randint(256, (2, 3, 70, 90), dtype=torch.uint8)
-    spec = TaskSpec(90, 70, 3, tuple("abc"), (8, 8), native=native)
-    looking, surveying = (Episode(images, spec, Sensor(4, 2), 6) for _ in range(2))
-    centres, sizes = torch.randn(2, 3, 2), torch.rand(2, 3, 2)
-    seen = surveying.survey(centres, sizes)
-    for look in range(2):
-        torch.testing.assert_close(surveying.take(seen, look), looking.look(centres[:, look], sizes[:, look]))
-    assert surveying.used.tolist() == looking.used.tolist() == [3, 3]
