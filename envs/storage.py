@@ -1,12 +1,10 @@
-"""Where data lives: checked downloads, and caches that appear whole or not at all."""
+"""Where data lives, and caches that appear whole or not at all."""
 
 import os
 import shutil
-import tarfile
 import uuid
 import weakref
-import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
@@ -29,23 +27,6 @@ Item = tuple[np.ndarray, list[int], np.ndarray | None]
 
 def data_folder() -> Path:
     return Path(os.environ.get("GLIMPSEGYM_DATA") or pooch.os_cache("glimpsegym")).expanduser()
-
-
-def download(address: str, checksums: Mapping[str, str], folder: Path) -> list[Path]:
-    """The files in `folder`, fetched from `address` unless they are there with the right md5."""
-    pooch.get_logger().setLevel("ERROR")
-    for name, md5 in checksums.items():
-        if not (folder / name).exists():
-            notice(f"Downloading {address}{name}...")
-        try:
-            pooch.retrieve(address + name, f"md5:{md5}", fname=name, path=folder)
-        except (OSError, ValueError) as error:
-            cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
-            raise UsageError(
-                f"could not download {name} ({cause}).\n"
-                f"Put {', '.join(checksums)} from {address} in {folder}, and try again."
-            ) from None
-    return [folder / name for name in checksums]
 
 
 def cache_folder() -> Path:
@@ -122,20 +103,6 @@ def remove_superseded(prefix: str) -> None:
 def _tidying() -> BaseFileLock:
     cache_folder().mkdir(parents=True, exist_ok=True)
     return FileLock(cache_folder() / "tidying.lock")
-
-
-def unpack(archive: Path, into: Path) -> None:
-    """Extracts a zip or tar archive. No member can land outside `into`."""
-    notice(f"Unpacking {archive.name}...")
-    if archive.suffix == ".zip":
-        with zipfile.ZipFile(archive) as files:
-            files.extractall(into)
-        return
-    try:
-        with tarfile.open(archive) as files:
-            files.extractall(into, filter="data")
-    except tarfile.TarError as error:
-        raise UsageError(f"{archive} cannot be unpacked ({error}): delete it and try again") from None
 
 
 def cached_scenes(name: str, spec: TaskSpec, make: Callable[[], tuple[int, Iterable[Item]]]) -> Scenes:

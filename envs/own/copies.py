@@ -35,7 +35,7 @@ class Signatures(NamedTuple):
 
 def thumbnail(image: Image.Image) -> bytes:
     grey = image if image.mode == "L" else image.convert("L")
-    return grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=6).tobytes()
+    return grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4).tobytes()
 
 
 def near_pairs(images: Signatures, training: np.ndarray) -> np.ndarray:

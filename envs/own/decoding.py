@@ -25,6 +25,7 @@ from .preparing import Preparation
 
 T = TypeVar("T")
 _CHUNK, _CHUNK_PIXELS, _NAMED = 32, 4_000_000, 50
+_TINY_FILE = 4096  # bytes
 _NO_EXTREMES = (np.nan,) * 4
 
 
@@ -54,7 +55,7 @@ class Files:
     def __init__(self, name: str, sources: Sequence[Any], preparation: Preparation) -> None:
         def content_hash(source: Any) -> bytes:
             if callable(source):
-                return _identify(preparation.open(source()), preparation)[1]
+                return _identify(preparation.open(source()), preparation).hash
             with open(source, "rb", buffering=0) as file:
                 return hashlib.sha256(file.read()).digest()
 
@@ -110,17 +111,32 @@ def _attempt(work: Callable[[Any], T], source: Any) -> T | Exception:
 
 def _each(work: Callable[[Any], T], sources: Sequence[Any], size: int = _CHUNK) -> Iterator[T | Exception]:
     """`work` on each source, or its error, in order. Only a few chunks of `size` results are held at once."""
-    # A Dataset may not be thread-safe.
-    workers = min(8, os.cpu_count() or 1) if isinstance(sources[0], Path) else 1
+    workers = min(8, os.cpu_count() or 1) if _worth_threads(sources) else 1
     with ThreadPoolExecutor(workers) as pool:
         for start in range(0, len(sources), size * workers):
             chunks = (sources[at : at + size] for at in range(start, start + size * workers, size))
             yield from chain.from_iterable(pool.map(lambda chunk: [_attempt(work, s) for s in chunk], chunks))
 
 
-def _identify(picture: Picture, preparation: Preparation) -> tuple[Image.Image, bytes, tuple[float, ...]]:
-    """The picture in 8 bits, its hash and its extremes. None depends on the training set's range, since
-    that range depends on the split, and the split on them."""
+def _worth_threads(sources: Sequence[Any]) -> bool:
+    """A Dataset may not be thread-safe, and tiny files take mostly Python's time, which threads share."""
+    if not isinstance(sources[0], Path):
+        return False
+    sizes = [_attempt(os.path.getsize, source) for source in sources[:: len(sources) // 16 + 1]]
+    return any(isinstance(size, int) and size > _TINY_FILE for size in sizes)
+
+
+class _Identity(NamedTuple):
+    """None of it depends on the training range, which depends on the split, as the split does on this."""
+
+    image: Image.Image
+    """In 8 bits."""
+    pixels: np.ndarray
+    hash: bytes
+    extremes: tuple[float, ...]
+
+
+def _identify(picture: Picture, preparation: Preparation) -> _Identity:
     extremes, salt = _NO_EXTREMES, ""
     if isinstance(picture, np.ndarray) and preparation.levels != "type":
         extremes = depth.extremes(picture)
@@ -132,8 +148,9 @@ def _identify(picture: Picture, preparation: Preparation) -> tuple[Image.Image, 
         picture = depth.eight_bits(picture, levels)
     image = preparation.visible(picture)
     digest = hashlib.sha256(f"{image.size!r}{salt}".encode())
-    digest.update((image if image.mode == "RGB" else image.convert("RGB")).tobytes())
-    return image, digest.digest(), extremes
+    pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
+    digest.update(pixels.data if image.mode == "RGB" else pixels.repeat(3).data)
+    return _Identity(image, pixels, digest.digest(), extremes)
 
 
 def _fill(
@@ -146,12 +163,14 @@ def _fill(
 
     def work(source: Any) -> tuple[Any, ...]:
         picture = preparation.open(_given(source))
-        image, digest, extremes = _identify(picture, preparation)
-        small = thumbnail(image)
-        if extremes is not _NO_EXTREMES:
-            image = preparation.visible(picture)
-        prepared = preparation.fitted(image.convert(mode) if mode and mode != image.mode else image, frame)
-        return prepared.pixels, image.size, digest[:8], extremes, small
+        image, pixels, digest, extremes = _identify(picture, preparation)
+        small, deep = thumbnail(image), extremes is not _NO_EXTREMES
+        if deep or image.size != (frame.width, frame.height) or mode not in (None, image.mode):
+            image = preparation.visible(picture) if deep else image
+            pixels = preparation.fitted(
+                image if mode in (None, image.mode) else image.convert(mode), frame
+            ).pixels
+        return pixels, image.size, digest[:8], extremes, small
 
     def all_pixels() -> Iterator[np.ndarray]:
         chunk = min(_CHUNK, _CHUNK_PIXELS // (frame.width * frame.height) + 1)
@@ -196,6 +215,6 @@ def _write_images(path: Path, images: Iterable[np.ndarray], channels: int | None
                     file.seek(3 * row * plane)
                     file.write(3 * grey)
                 file.seek(0, os.SEEK_END)
-            planes = pixels.transpose(2, 0, 1)[:written]
-            file.write(planes.tobytes() * (written // len(planes)))
+            planes = np.ascontiguousarray(pixels.transpose(2, 0, 1)[:written])
+            file.writelines([planes.data] * (written // len(planes)))
     return written

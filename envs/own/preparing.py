@@ -89,8 +89,8 @@ class Preparation(BaseModel):
         if place[2:] != size:
             image = image.resize(place[2:], Image.Resampling.BILINEAR)
         if place[2:] != (spec.width, spec.height):
-            counts = np.reshape(image.histogram(), (-1, 256)).cumsum(1)
-            median = (2 * counts < counts[:, -1:]).sum(1)
+            spots = np.asarray(image.resize((15, 15), Image.Resampling.NEAREST)).reshape(15 * 15, -1)
+            median = np.sort(spots, 0)[len(spots) // 2]
             ground = Image.new(image.mode, (spec.width, spec.height), tuple(median.tolist()))
             ground.paste(image, place[:2])
             image = ground

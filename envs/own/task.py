@@ -78,6 +78,8 @@ def open_for_scoring(
 def _listing(source: "Path | OwnImages", settings: OwnSettings) -> tuple[str, Listing]:
     if isinstance(source, Path):
         return str(source), read_path(source, settings)
+    if source.listing is None:
+        raise UsageError(f"a copy of the task {source.name!r} no longer has its images: make it again")
     return source.name, source.listing
 
 
