@@ -157,7 +157,12 @@ class OwnImages(Task):
         self._summary = Summary(self._names, listing, settings, *facts).lines()
 
     def _measured(self, scale: np.ndarray, home: str) -> TaskSpec:
-        symbol = self.settings.symbol and tuple((scale * self.settings.symbol).round(1).clip(1).tolist())
+        width, height = self._decoded.sizes.max(0)
+        if (given := self.settings.symbol) and (given[0] > width or given[1] > height):
+            raise UsageError(
+                f"task.symbol is larger than the images, of at most {width}x{height}: give it in their pixels"
+            )
+        symbol = given and tuple((scale * given).round(1).clip(1).tolist())
         folder = cached(f"{home}/measured-{short_hash(self._fingerprint, repr(symbol))}", lambda folder: None)
         return measure(self.spec, self.load("train"), symbol, self.spec.direction, folder)
 

@@ -10,6 +10,7 @@ from glimpsegym.envs import TaskSpec, UsageError, from_tensors, make_task
 from glimpsegym.envs.own import decoding
 from glimpsegym.envs.own.images import header, upright
 from glimpsegym.envs.own.preparing import FORMAT_1, Preparation
+from glimpsegym.runners import train
 
 GREY = (np.arange(240).reshape(12, 20) // 40 * 50).astype(np.uint8)
 SPEC = TaskSpec(20, 12, 1, (), (1, 1))
@@ -165,3 +166,21 @@ def test_decoding_in_threads_leaves_warnings_as_they_were(studio, monkeypatch):
     folder, before = studio.classes({"a": 60, "b": 60}), list(warnings.filters)
     make_task(folder)
     assert warnings.filters == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["white on nothing", "10 bits"])
+def test_cnn_tells_the_shapes_apart_and_predicts_new_ones(studio, kind):
+    def written(number, below):
+        image = studio.shape(number % 2)
+        if kind == "10 bits":
+            image = DEEP[kind](np.asarray(image))
+        else:
+            image = Image.merge("LA", [image.point(lambda _: 255), image.point(lambda v: 255 * (v > 128))])
+        return studio.save(image, f"{below}/{'ab'[number % 2]}/{number}.png")
+
+    for number in range(200):
+        written(number, "set")
+    run = train("cnn", studio.folder / "set", steps=100, out=studio.folder / "run", device="cpu")
+    answers = [prediction.label for prediction in run.predict([written(n, "new") for n in range(20)])]
+    assert run.metrics["sequence_accuracy"] > 0.9 and answers == ["a", "b"] * 10

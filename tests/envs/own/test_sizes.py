@@ -82,6 +82,8 @@ def test_a_size_that_is_set_replaces_the_shape_and_the_symbol_is_in_the_files_pi
     task = make_task(studio.classes({"a": 5, "b": 5}), size="24x36", symbol="12x10")
     assert (task.spec.width, task.spec.height, task.spec.symbol) == (24, 36, (6, 10))
     assert "pretrained" not in studio.said(task)
+    with pytest.raises(UsageError, match="at most 48x36"):
+        make_task(studio.folder / "set", symbol=40)
 
 
 def photos(studio, side, sizes=((640, 400),)):
@@ -133,7 +135,7 @@ def test_small_text_in_a_large_image_is_not_shrunk_away(studio):
 
 
 def test_flip_mirrors_half_of_the_training_images_and_is_refused_for_text(studio):
-    rows = [(studio.scene(), "ab"[number % 2], "2 2 8 8") for number in range(10)]
+    rows = [(studio.scene(), "ab"[number % 2], "9 12 6 8") for number in range(10)]
     table, numbers = studio.table(rows, "image,label,boxes"), torch.arange(200)
     plain, flipped = make_task(table), make_task(table, flip=True)
     for task, share in ((plain, 0), (flipped, 0.5)):
