@@ -46,7 +46,7 @@ def zoom_for(image: Tensor) -> float:
 def tag_places(boxes: Tensor, picture: Image.Image, tag: tuple[float, float] = TAG) -> Tensor:
     """Where each box's number goes `(count, 2)`: beside the box, where it covers least of any box or
     earlier number, and of such places the one where the picture is plainest."""
-    room, taken = boxes.new_tensor(tag), boxes
+    room, taken, grey = boxes.new_tensor(tag), boxes, picture.convert("L")
     for left, top, width, height in boxes.tolist():
         above, below, before, after = top - tag[1], top + height, left - tag[0], left + width
         ends = [(x, y) for x in (left, after - tag[0], before, after) for y in (above, below)]
@@ -55,9 +55,11 @@ def tag_places(boxes: Tensor, picture: Image.Image, tag: tuple[float, float] = T
         low = torch.maximum(places[:, None], taken[:, :2])
         high = torch.minimum(places[:, None] + room, taken[:, :2] + taken[:, 2:])
         covered = (high - low).clamp(min=0).prod(2).sum(1).round()
-        patches = (picture.crop((x, y, x + tag[0], y + tag[1])) for x, y in places.tolist())
-        detail = boxes.new_tensor([np.asarray(patch).std((0, 1)).max() / 255 for patch in patches])
-        taken = torch.cat([taken, torch.cat([places[(covered + detail).argmin()], room])[None]])
+        best = min(
+            places[covered == covered.min()].tolist(),
+            key=lambda at: np.asarray(grey.crop((*at, at[0] + tag[0], at[1] + tag[1]))).std(),
+        )
+        taken = torch.cat([taken, boxes.new_tensor([[*best, *tag]])])
     return taken[len(boxes) :, :2]
 
 
@@ -75,7 +77,7 @@ def draw_boxes(
     """Outlines and numbers `boxes` `(count, 4)`, given in the picture's pixels. With `path`, a line joins
     their centres. On a `large` photo nothing is drawn inside a box, and a box round all of it is left out.
     With `first`, only so many are drawn, and their numbers stand where they will when all are."""
-    pen, turns = ImageDraw.Draw(picture), torch.arange(len(boxes))
+    pen, turns, boxes = ImageDraw.Draw(picture), torch.arange(len(boxes)), boxes.nan_to_num(0, 0, 0)
     if large:
         turns = turns[(boxes[:, 2:] < torch.tensor(picture.size) - 1).any(1)]
         boxes = boxes[turns] + torch.tensor([-2, -2, 4, 4])  # the outline goes round the window

@@ -20,9 +20,7 @@ class Look(NamedTuple):
     def outline(self) -> str:
         """The marker as an SVG path, two units across, for the page's legend."""
         style = MarkerStyle(self.marker)
-        corners = max(
-            style.get_path().to_polygons(style.get_transform() + Affine2D().scale(100, -100)), key=len
-        )
+        corners, *_ = style.get_path().to_polygons(style.get_transform() + Affine2D().scale(100, -100))
         return "M" + " ".join(f"{x / 50:.2f},{y / 50:.2f}" for x, y in np.asarray(corners)) + "Z"
 
 

@@ -33,7 +33,7 @@ def data_url(picture: Image.Image, photo: bool = False) -> str:
 
 
 def _rounded(numbers: torch.Tensor) -> list[Any]:
-    return numbers.double().round(decimals=1).tolist()
+    return numbers.nan_to_num(0, 0, 0).double().round(decimals=1).tolist()
 
 
 def _step(replay: Replay, row: int, step: int, colour: str) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def _play(replay: Replay, row: int, colour: str, picture: Image.Image) -> dict[s
     steps = [_step(replay, row, step, colour) for step in range(pictures.step_count(replay, row))]
     if windows is not None and pictures.shows_photos(replay):
         turns, side = pictures.close_looks(replay, row), max(1, _TAG * picture.width)
-        places = tag_places(windows[row, turns] * zoom, picture, (side, side)) / zoom
+        places = tag_places(windows[row, turns].nan_to_num(0, 0, 0) * zoom, picture, (side, side)) / zoom
         for turn, place in zip(turns, _rounded(places), strict=True):
             steps[turn]["tag"] = [*place, round(side / zoom, 1)]
     return {"answer": replay.answer(row), "steps": steps}

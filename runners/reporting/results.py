@@ -62,9 +62,8 @@ class Row:
     def accuracy(self) -> float:
         return statistics.fmean(self.values(ACCURACY))
 
-    @cached_property
     def replay(self) -> Replay:
-        """Of the first seed."""
+        """Of the first seed, read from its folder."""
         return load_replay(self.results[0].folder, self.config.spec)
 
     def values(self, metric: str, split: str = "test") -> list[float]:
@@ -131,7 +130,7 @@ class Board:
         """The share of scenes with the commonest label. If no run recorded it, a replay may hold them all."""
         if recorded := self.shared("majority_accuracy"):
             return recorded
-        labels = self.rows[0].replay.scenes.labels
+        labels = self.rows[0].replay().scenes.labels
         return (
             int(labels.unique(dim=0, return_counts=True)[1].max()) / self.scenes
             if len(labels) == self.scenes
@@ -150,21 +149,22 @@ class Board:
     def replays(self) -> list[tuple[Row, Replay]]:
         """Each row's, cut down to the scenes that all of them kept, in one order. A row that has none of
         the others' scenes is left out."""
-        places = [(row, _places(row.replay)) for row in self.rows]
-        common = list(places[0][1])
-        for _, kept in places:
+        loaded = [row.replay() for row in self.rows]
+        places = list(map(_places, loaded))
+        common = list(places[0])
+        for kept in places:
             common = [key for key in common if key in kept] or common
         return [
-            (row, row.replay.take(torch.tensor([kept[key] for key in common])))
-            for row, kept in places
+            (row, replay.take(torch.tensor([kept[key] for key in common])))
+            for row, replay, kept in zip(self.rows, loaded, places, strict=True)
             if common[0] in kept
         ]
 
 
 def _places(replay: Replay) -> dict[int, int]:
     """Where each scene stands in the replay, by its content."""
-    images = replay.scenes.images
-    return {hash((digest(images[n : n + 1]), replay.label(n))): n for n in range(replay.size)}
+    images, labels = replay.scenes.images, replay.scenes.labels.tolist()
+    return {hash((digest(images[n : n + 1]), *label)): n for n, label in enumerate(labels)}
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -180,18 +180,18 @@ def side_by_side(replays: Mapping[str, Replay], rows: Sequence[int], steps: int 
 
 def animation(replays: Mapping[str, Replay], rows: Sequence[int]) -> bytes:
     """A GIF that plays each scene a step at a time, and rests on the answer."""
-    sheets, durations = [], []
+    width, frames, durations = side_by_side(replays, rows).width, [], []
     for row in rows:
         longest = max(step_count(replay, row) for replay in replays.values())
-        sheets += [side_by_side(replays, [row], steps) for steps in range(1, longest + 1)]
+        sheets = [side_by_side(replays, [row], steps) for steps in range(1, longest + 1)]
+        # One palette for a scene, so that each of its frames holds only what changed.
+        palette = sheets[-1].quantize(method=Image.Quantize.FASTOCTREE)
+        for sheet in sheets:
+            frame = Image.new("RGB", (width, sheet.height), "white")
+            frame.paste(sheet)
+            frames.append(frame.quantize(palette=palette, dither=Image.Dither.NONE))
         durations += [500] * (longest - 1) + [1600]
-    size = max(sheet.width for sheet in sheets), max(sheet.height for sheet in sheets)
-    frames = [Image.new("RGB", size, "white") for _ in sheets]
-    for frame, sheet in zip(frames, sheets, strict=True):
-        frame.paste(sheet)
-    # One palette for all, so that a frame holds only what changed.
-    palette = _grid(frames[:: max(1, len(frames) // 12)], 1).quantize(method=Image.Quantize.FASTOCTREE)
-    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    first, *rest = frames
     data = io.BytesIO()
     first.save(
         data, "GIF", comment=b"glimpsegym", save_all=True, append_images=rest, duration=durations, loop=0

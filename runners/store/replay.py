@@ -82,7 +82,7 @@ def replay_of(agent: Agent, scenes: Scenes) -> Replay:
     size = batch_size(spec)
     batches = (scenes.take(slice(start, start + size)) for start in range(0, len(scenes.labels), size))
     trace = _joined([agent.trace(batch) for batch in batches])
-    return Replay(spec, scenes, trace, zoom[::-1] if spec.direction == "ttb" else zoom)
+    return Replay(spec, scenes, trace, (zoom[1], zoom[0]) if spec.direction == "ttb" else zoom)
 
 
 def _in_turn(labels: Tensor) -> Tensor:
