@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from glimpsegym.envs import from_tensors
-from glimpsegym.runners import Study, compare, report, train
+from glimpsegym.runners import Study, report, train
 
 pytestmark = pytest.mark.slow
 sync_api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
@@ -145,13 +146,13 @@ def test_two_tasks_of_text_and_of_photos_without_boxes(tmp_path, visit):
         .repeat_interleave(20, 2)
         .repeat_interleave(20, 3)
     )
-    photos = from_tensors(images, ["day", "night"] * 6, name="photos")
+    photos = from_tensors(images, ["day", "night"] * 6, name="photos", symbol="16x16")
     train(
         "ram",
         photos,
         steps=1,
         out=tmp_path / "photos",
-        settings={"task.symbol": "16x16", "train.batch_size": 2},
+        settings={"train.batch_size": 2},
     )
     report(tmp_path)
     page = visit(tmp_path)
@@ -167,10 +168,9 @@ def test_two_tasks_of_text_and_of_photos_without_boxes(tmp_path, visit):
 
 
 def test_the_printed_command_reproduces_the_study(tmp_path, visit, cli):
-    agents, settings = "cnn:size=100x32,ram:rule=boxes", {"task.scenes": 8, "train.batch_size": 4}
-    first = compare("captcha", agents, steps=2, settings=settings, out=tmp_path / "first", device="cpu")
-    (command,) = visit(first.path).locator("section pre").inner_text().splitlines()
+    settings = {"task.scenes": 8, "train.batch_size": 4, "agent.size": "100x32"}
+    first = train("cnn", "captcha", steps=2, settings=settings, out=tmp_path / "first/run", device="cpu")
+    (command,) = visit(report(tmp_path / "first").path).locator("section pre").inner_text().splitlines()
     assert not cli(*shlex.split(command)[1:], "--out", "second", "--device", "cpu")[0]
-    for run in (result["run"] for result in first.results):
-        one, other = (tmp_path / study / run / "weights.safetensors" for study in ("first", "second"))
-        assert one.read_bytes() == other.read_bytes()
+    (again,) = tmp_path.glob("second/*/weights.safetensors")
+    torch.testing.assert_close(load_file(again), load_file(first.path / again.name), rtol=0, atol=0)
