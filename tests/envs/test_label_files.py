@@ -68,6 +68,7 @@ RECORDS = [{"file_name": image, "text": label} for image, label in RIGHT.items()
         ("gt.txt", "".join(f'{image}, "{label}"\n' for image, label in RIGHT.items())),
         ("metadata.jsonl", "\n".join(map(json.dumps, RECORDS))),
         ("data.json", json.dumps(RECORDS, indent=1)),
+        ("metadata.jsonl", json.dumps(RECORDS)),
         ("labels.json", json.dumps(RIGHT)),
     ],
     ids=lambda value: repr(value[:20]),
@@ -97,7 +98,10 @@ def test_another_encoding_is_named_and_can_be_set(read, encoding):
     ],
 )
 def test_quotes_and_commas_stay_in_a_label(read, name, head, spell):
-    right = {f"{n}.png": text for n, text in enumerate(['"AC"', '"KT" 23', '7"', "AC,", "A, C", '"', "#1"])}
+    right = {
+        f"{n}.png": text
+        for n, text in enumerate(['"AC"', '"KT" 23', '7"', "AC,", "A, C", '"', "#1", "no, id"])
+    }
     assert read(right, {name: head + "\n".join(spell(*row) for row in right.items())}, name) == right
 
 
@@ -234,6 +238,11 @@ def test_a_label_file_wins_over_folders_if_it_names_every_image(read):
 def test_names_are_labels_only_if_no_file_may_hold_others(read):
     right = {"3fK9a.png": "3fK9a", "xQ7.png": "xQ7"}
     assert read(right, {"labels.txt": "3\nf\nK", "README.txt": "3fK9a.png is an example"}) == right
+    others = {
+        "scrape.txt": "got 3fK9a.png fine\ngot xQ7.png fine",
+        "folds.json": '{"a": ["xQ7.png"], "b": []}',
+    }
+    assert read(right, others) == right
     with pytest.raises(UsageError, match=r"(?s)may be in labels\.xlsx.*task\.labels_from=names"):
         read(right, {"labels.xlsx": "PK"})
     assert read(right, {}, labels_from="names") == right

@@ -4,8 +4,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 from ...usage.errors import UsageError
 from ..examples import Example, LabelSettings, Listing, listed
@@ -72,15 +74,15 @@ def _read_label_file(file: Path, settings: LabelSettings) -> Listing:
     root = file.parent.parent if _BESIDE_IMAGES.fullmatch(file.parent.name) else file.parent
     shelf = Shelf(root)
     sheet = read_file(file, shelf, settings)
-    homes = {row.image.rpartition(os.sep)[0] for row in sheet.rows} | {str(file.parent)}
-    beside = {image for home in homes for image in shelf.images_in(home)}
+    named = {row.image for row in sheet.rows} | {str(file)}
+    homes = [os.path.join(home, "") for home in {path.rpartition(os.sep)[0] for path in named}]
+    rest = {home + name for home in homes for name in shelf.names(home) if name[0] != "."} - named
+    beside = set(filter(is_image, rest))
+    passed = _passed_over(filter(os.path.isfile, sorted(rest - beside)))
     if settings.unlisted == NONE:
         beside.update(map(str, find_images(root).images))
     listing = gather([sheet], root, list(beside), settings)
-    others = (os.path.join(home, name) for home in homes for name in shelf.names(home) if not is_image(name))
-    listed_anyway = {str(file)} | {row.image for row in sheet.rows}
-    others = [other for other in others if other not in listed_anyway and os.path.basename(other)[0] != "."]
-    return listing._replace(notes=listing.notes + _passed_over(filter(os.path.isfile, others)))
+    return listing._replace(notes=listing.notes + passed)
 
 
 def _read_folder(root: Path, settings: LabelSettings, config: Path | None = None) -> Listing:
@@ -157,7 +159,8 @@ def _folders_say_it(tree: Tree, sheets: Sequence[Sheet], settings: LabelSettings
     named = {row.image for row in rows}
     if all(str(image) in named for image in tree.images) or settings.unlisted != "auto":
         renamed = any(label != folder for folder, (label, _) in usual.items())
-        return agree and renamed and not (settings.class_map or "metadata" in sheets[0].name)
+        asked_for = settings.class_map or "metadata" in sheets[0].name
+        return agree and renamed and not asked_for and _paths_hold_labels(tree)
     if not agree:
         raise UsageError(
             f"the labels of {tree.root} may be its folders' names, or in {sheets[0].name}, which leaves some "
@@ -189,23 +192,30 @@ def _passed_over(files: Iterable[str]) -> list[str]:
 
 def _check_classes(examples: Sequence[Example], settings: LabelSettings) -> list[str]:
     """Refuses classes that cannot be the user's, and notes those that cannot be learned."""
-    counts = Counter((example.split, example.label) for example in examples)
+    counts: Counter[tuple[str | None, str]] = Counter()
+    for (split, label), count in Counter(map(attrgetter("split", "label"), examples)).items():
+        counts[split, normalize("NFC", label)] += count
     labels = {label for _, label in counts}
     if len(labels) == 1 < len(examples) and examples[0].boxes is not None and settings.labels == "auto":
         raise UsageError(
             f"every image has the label {labels.pop()!r}, which leaves nothing to tell apart: add images "
             f"without the object, and if they are not listed, --set task.unlisted={NONE}"
         )
+    spellings = Counter(label.casefold() for label in labels if len(label) > 2)
+    twins = sorted(label for label in labels if spellings[label.casefold()] > 1)
+    if twins and settings.labels == "auto":
+        raise UsageError(
+            f"the classes {listed(twins)} differ only in letter case: spell each one way, or keep them apart "
+            "with --set task.labels=classes"
+        )
     trained = {label for split, label in counts if split in (None, "train")}
     if not trained or labels <= trained or settings.labels_from != "auto":
         return []
-    folded = {label.casefold() for label in trained}
+
     for held_out in ("val", "test"):
         seen = Counter({label: count for (split, label), count in counts.items() if split == held_out})
         unseen = sorted(seen.keys() - trained)
-        if sum(seen[label] for label in unseen) > seen.total() / 2 or any(
-            u.casefold() in folded for u in unseen
-        ):
+        if sum(seen[label] for label in unseen) > seen.total() / 2:
             raise UsageError(
                 f"no training image has the label {listed([repr(label) for label in unseen], 3)} of the "
                 f"{held_out} split: give those images the training classes, or remove them"

@@ -12,11 +12,11 @@ from .sheets import NoLabels, Row, Sheet
 def read_coco(file: Path, coco: dict[str, Any], settings: LabelSettings) -> Sheet:
     """Numbers in `coco` are text."""
     try:
-        names = {kind["id"]: kind["name"].strip() for kind in coco.get("categories", ())}
+        names = {kind["id"]: (kind.get("name") or kind["id"]).strip() for kind in coco.get("categories", ())}
         images = {image["id"]: _empty_row(image) for image in coco["images"]}
         if len(images) < len(coco["images"]):
             raise ValueError("two images have one id")
-        if not any("category_id" in annotation for annotation in coco["annotations"]):
+        if not any("category_id" in annotation for annotation in coco.get("annotations", ())):
             raise NoLabels("no annotation has a category")
         rows = list(images.values())
         for annotation in coco["annotations"]:

@@ -183,10 +183,9 @@ def _with_labels(
 
 
 def _check_cells(image: str, label: str, split: str, empty_is_none: bool) -> None:
-    for role, cell in (("image", image), ("label", label)):
-        if not cell and not (role == "label" and empty_is_none):
-            raise ValueError(f"the {role} is empty: fill it in, or remove the row")
-        if "\n" in cell or "\r" in cell:
-            raise ValueError(f"the {role} runs over several lines: look for a stray quote")
+    if not image or not (label or empty_is_none):
+        raise ValueError(f"the {'label' if image else 'image'} is empty: fill it in, or remove the row")
+    if len((image + label).splitlines()) > 1:
+        raise ValueError("a cell runs over several lines: look for a stray quote")
     if split and split.casefold() not in SPLITS:
         raise ValueError(f"the split {split!r} is not train, val or test")

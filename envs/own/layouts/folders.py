@@ -61,7 +61,7 @@ class Tree:
 
     def unlabelled(self, home: str) -> bool:
         """Whether this is such a folder as `seg_pred`, beside the splits."""
-        return home not in self.places and bool(_UNLABELLED & {*words("".join(self._below[home][:1]))})
+        return bool(_UNLABELLED & {*words("".join(self._below[home][:1]))})
 
     def shown(self, images: list[Path], most: int = 3) -> str:
         return listed([image.relative_to(self.root) for image in images[:most]] + images[most:], most)
@@ -82,14 +82,14 @@ def _unwrap(below: Below, classes: Collection[str] = ()) -> Below:
 
 
 def read_tree(tree: Tree, settings: LabelSettings) -> Listing:
-    placed = [
-        (image, tree.places.get(home), home) for image, home in zip(tree.images, tree.homes, strict=True)
-    ]
-    if strays := [image for image, place, home in placed if not place and not tree.unlabelled(home)]:
+    places = [*map(tree.places.get, tree.homes)]
+    outside = {home for home in {*tree.homes} - {*tree.places} if not tree.unlabelled(home)}
+    if outside:
+        strays = [image for image, home in zip(tree.images, tree.homes, strict=True) if home in outside]
         raise UsageError(
             f"{tree.root} has split folders, and images outside them: move or remove {tree.shown(strays)}"
         )
-    examples = [Example(image, place.label, None, place.split) for image, place, _ in placed if place]
+    examples = [Example(i, p.label, None, p.split) for i, p in zip(tree.images, places, strict=True) if p]
     by_name = settings.labels_from == "names" or (settings.labels, settings.labels_from) == ("text", "auto")
     if tree.classes and not by_name:
         _check_class_folders(tree, examples, settings)
@@ -150,7 +150,8 @@ def _read_names(tree: Tree, examples: list[Example], settings: LabelSettings) ->
             )
         what = "tagged alike" if unique and filenames.shared_tag(labels) else None
     if what and settings.labels_from == "auto" and (settings.labels != "text" or tree.classes):
-        cure = "task.labels_from=folders or task.labels_from=names" if tree.classes else "task.labels=text"
+        cure = "task.labels=text" if unique else "task.labels_from=names"
+        cure = "task.labels_from=folders or task.labels_from=names" if tree.classes else cure
         raise UsageError(
             f"the names in {tree.root} are {what} ({tree.shown(tree.images)}), and no label file names them: "
             f"add one, or sort them into class folders. If the paths do spell the labels, --set {cure}"

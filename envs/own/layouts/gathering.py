@@ -4,7 +4,9 @@ import difflib
 import os
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path, PurePath
+from unicodedata import normalize
 
 import numpy as np
 
@@ -67,6 +69,7 @@ def _merge(sheets: Sequence[Sheet], boxed: bool) -> tuple[dict[str, Example], di
     """Each image's example, and the labels of those that have several."""
     images: dict[str, Example] = {}
     mixed: dict[str, list[str]] = {}
+    folder = cache(Path)  # parsing each whole path would take longer than all the rest
     for number, sheet in enumerate(sheets):
         by_image: dict[str, list[Row]] = {}
         for row in sheet.rows:
@@ -79,7 +82,10 @@ def _merge(sheets: Sequence[Sheet], boxed: bool) -> tuple[dict[str, Example], di
                 continue
             label = row.label or NONE * detected
             boxes = np.array(row.boxes, np.float32).reshape(-1, 4) if boxed else None
-            example = Example(Path(image), label, boxes, row.split, row.group, sheet.shares, row.size)
+            home, _, name = image.rpartition(os.sep)
+            example = Example(
+                folder(home + os.sep) / name, label, boxes, row.split, row.group, sheet.shares, row.size
+            )
             if earlier := images.get(image):
                 if earlier.label != label:
                     other = next(s.name for s in sheets[:number] if any(r.image == image for r in s.rows))
@@ -95,7 +101,7 @@ def _merge(sheets: Sequence[Sheet], boxed: bool) -> tuple[dict[str, Example], di
 
 def _joined(rows: list[Row], detected: bool) -> Row | list[str]:
     """One image's rows as one, or their labels if these differ."""
-    labels = list(dict.fromkeys(row.label for row in rows if row.label))
+    labels = list(dict.fromkeys(normalize("NFC", row.label) for row in rows if row.label))
     if detected and len(labels) > 1 and not any(row.boxes for row in rows if row.label == NONE):
         labels = [label for label in labels if label != NONE]
     if len(labels) > 1:
@@ -124,8 +130,8 @@ def _several_labels(mixed: dict[str, list[str]], sheets: Sequence[Sheet], root: 
 def _with_folder_splits(images: dict[str, Example], root: Path) -> dict[str, Example]:
     """Gives images with no split that of their folder, if the folders are a training split and others."""
     homes: dict[str, set] = {}
-    for image, example in images.items():
-        homes.setdefault(image.rpartition(os.sep)[0], set()).add(example.split)
+    for home, split in {(image.rpartition(os.sep)[0], example.split) for image, example in images.items()}:
+        homes.setdefault(home, set()).add(split)
     splits = {home: split_along(PurePath(os.path.relpath(home, root))) for home in homes}
     if None in splits.values() or not {"train"} < set(splits.values()):
         # Unlisted images join their neighbours.
@@ -140,14 +146,14 @@ def map_classes(sheets: Sequence[Sheet], settings: LabelSettings) -> tuple[list[
     """The sheets with the labels of `task.class_map`, and notes. Rows of other classes lose their label."""
     if not settings.class_map:
         return list(sheets), []
-    wanted, labels = parse_class_map(settings.class_map), {}
+    wanted, labels = parse_class_map(normalize("NFC", settings.class_map)), {}
     used = set()
     for sheet in sheets:
         present = {row.label for row in sheet.rows} - {""}
         # Numbers mean ids, unless the names are numbers themselves.
         ids = sheet.ids if sheet.ids and not any(map(str.isdecimal, sheet.ids)) else {}
         for name in present:
-            spellings = (name, name.lstrip("0") or "0" if name.isdecimal() else name, ids.get(name))
+            spellings = (normalize("NFC", name), re.sub(r"^0+(?=\d+$)", "", name), ids.get(name))
             key = next((spelling for spelling in spellings if spelling in wanted), None)
             labels[name] = "" if key is None else name if wanted[key] == key else wanted[key]
             used.add(key)

@@ -69,6 +69,8 @@ def _are_codes(labels: Collection[str]) -> bool:
     """Whether they look like plates or CAPTCHAs, and not like words or `class_07`."""
     if len({label.rstrip("0123456789") for label in labels}) == 1:
         return False
+    if len({len(label) for label in labels}) == 1 or len(set("".join(labels))) <= min(12, len(labels) / 5):
+        return True
     mixed = [label for label in labels if re.search(r"\d", label) and not re.search(r"[a-z]{4}", label)]
     letters = re.sub("[^a-z]", "", "".join(labels).casefold())
     vowels = sum(map(letters.count, "aeiouy"))  # 23% of random letters, and about 40% of words

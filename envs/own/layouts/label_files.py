@@ -45,10 +45,18 @@ def find_sheets(tree: Tree, files: Sequence[str], settings: LabelSettings) -> tu
     by_class, shelf = tree.sorted_by_class, Shelf(tree.root, tree.images)
     sheets, doubts = {}, []
     for file in _candidates(tree, others, settings):
+        # A log or a program's JSON may mention images too.
+        likely = (
+            file.suffix.lower() in (".csv", ".tsv") or _about_labels(file) or settings.labels_from != "auto"
+        )
         try:
-            sheets[file.relative_to(tree.root)] = read_file(file, shelf, settings)
+            sheet = read_file(file, shelf, settings)
         except NoLabels as error:
-            doubts += [] if isinstance(error, OnlyNames) else [error]
+            if likely and not isinstance(error, OnlyNames):
+                doubts.append(error)
+            continue
+        if likely or not {row.image for row in sheet.rows}.isdisjoint(images):
+            sheets[file.relative_to(tree.root)] = sheet
     if sheets:
         return _with_splits(sheets, settings), {str(tree.root / file) for file in sheets}
     if sheet := read_sidecars(images, pairs, others, by_class and settings.labels_from == "auto", settings):

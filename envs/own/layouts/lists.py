@@ -1,6 +1,7 @@
 """Reads lists with no header: a path and its text, as OCR tools write them, or `task.columns`."""
 
 import re
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -74,9 +75,8 @@ def _is_remark(line: str) -> bool:
 
 def _separator(lines: Sequence[str]) -> str:
     """What follows the image's name, or else what every line holds."""
-    after = next(filter(None, map(_AFTER_PATH.search, lines)), None)
-    if after and after[1]:
-        return after[1][-1]
+    if after := [found[1][-1] for found in map(_AFTER_PATH.search, lines) if found and found[1]]:
+        return statistics.mode(after)
     return next((mark for mark in "\t;,|" if all(mark in line for line in lines)), " ")
 
 

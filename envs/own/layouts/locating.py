@@ -24,9 +24,8 @@ class Shelf:
         return _index(map(str, find_images(self.root).images if self._images is None else self._images))
 
     def images_in(self, folder: str) -> list[str]:
-        return [
-            os.path.join(folder, name) for name in self.names(folder) if is_image(name) and name[0] != "."
-        ]
+        """`folder` ends with a separator."""
+        return [folder + name for name in self.names(folder) if is_image(name) and name[0] != "."]
 
 
 def _names(folder: str) -> frozenset[str]:
@@ -69,10 +68,10 @@ def locate(sheet: Sheet, file: Path, shelf: Shelf, settings: LabelSettings) -> S
         groups.setdefault((head + slash, split), {})[image] = name
     paths: dict[str | None, dict[str, str]] = {}
     for (head, split), names in groups.items():
-        folder = os.path.normpath(os.path.join(base, head))
-        there, prefix = shelf.names(folder), os.path.join(folder, "")
+        folder = os.path.join(os.path.normpath(os.path.join(base, head)), "")
+        there = shelf.names(folder)
         found = paths.setdefault(split, {})
-        found.update({image: prefix + name for image, name in names.items()})
+        found.update({image: folder + name for image, name in names.items()})
         if lost := {image: name for image, name in names.items() if name not in there}:
             near = _index(shelf.images_in(folder))
             index = near if any(_spelling(name) in near for name in names.values()) else shelf.index

@@ -10,7 +10,7 @@ from ...usage.errors import UsageError
 from ..examples import LabelSettings
 from .coco import read_coco
 from .columns import key, label_columns, read_rows
-from .sheets import NoLabels, Sheet, read_text
+from .sheets import NoLabels, Sheet, is_image, read_text
 
 # Numbers stay as they are written, so that the label 1.50 keeps its zero.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
@@ -19,13 +19,16 @@ _SPACE = re.compile(r"\s*")
 
 def read_json(file: Path, settings: LabelSettings) -> Sheet:
     records = list(_values(file, read_text(file, settings)))
-    if len(records) == 1 and file.suffix.lower() == ".json":
+    if len(records) == 1 and (file.suffix.lower() == ".json" or isinstance(records[0][1], list)):
         whole = records[0][1]
-        if isinstance(whole, dict) and {"images", "annotations"} <= {*whole}:
+        if isinstance(whole, dict) and "images" in whole and {"annotations", "categories"} & {*whole}:
             return read_coco(file, whole, settings)
         if isinstance(whole, dict):
-            lists = [value for value in whole.values() if isinstance(value, list)]
-            whole = lists[0] if len(lists) == 1 else [_record(*pair) for pair in whole.items()]
+            if any(map(is_image, whole)) or all(isinstance(value, str) for value in whole.values()):
+                whole = [_record(*pair) for pair in whole.items()]
+            else:  # a wrapper round one array
+                lists = [value for value in whole.values() if isinstance(value, list)]
+                whole = lists[0] if len(lists) == 1 else []
         records = list(enumerate(whole, 1)) if isinstance(whole, list) else records
     if not records or not all(isinstance(record, dict) for _, record in records):
         raise NoLabels(f'{file} is neither COCO nor records such as {{"file_name": "1.png", "label": "cat"}}')

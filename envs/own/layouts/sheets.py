@@ -1,6 +1,5 @@
 """What every reader of label files gives: rows, each about an image or one object in it."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +14,9 @@ if TYPE_CHECKING:
 Box = tuple[float, float, float, float]
 """Left, top, width and height."""
 IMAGE_ENDING = rf"\.(?i:{'|'.join(sorted(extension[1:] for extension in EXTENSIONS))})\b"
+
+
+_ENDINGS = tuple(EXTENSIONS)
 
 
 class Row(NamedTuple):
@@ -65,4 +67,4 @@ def read_text(file: str | Path, settings: LabelSettings) -> str:
 
 
 def is_image(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in EXTENSIONS
+    return name.lower().endswith(_ENDINGS)

@@ -44,9 +44,10 @@ def split_folders(names: Collection[str]) -> "dict[str, SplitName]":
     else is there.
     """
     splits: dict[str, SplitName] = {name: split for name in names if (split := split_in(name))}
-    if len(splits) == len(names):
-        return splits if len(set(splits.values())) > 1 else {}
-    families: dict[tuple[str, ...], dict[str, SplitName]] = {}
+    families: dict[frozenset[str], dict[str, SplitName]] = {}
     for name, split in splits.items():
-        families.setdefault(tuple(word for word in words(name) if word not in _SPLITS), {})[name] = split
+        families.setdefault(frozenset(words(name)).difference(_SPLITS), {})[name] = split
+    rests = [rest for rest in families if rest]
+    if len(splits) == len(names) and (not rests or frozenset.intersection(*rests)):  # en_train_big, en_val
+        return splits if len(set(splits.values())) > 1 else {}
     return next((family for family in families.values() if {"train"} < set(family.values())), {})

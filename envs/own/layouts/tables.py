@@ -1,6 +1,7 @@
 """Reads a CSV or TSV with a header, as people and spreadsheets save one."""
 
 import csv
+import re
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -9,7 +10,7 @@ from ..examples import LabelSettings, listed
 from .columns import image_column, key, label_columns, read_rows
 from .delimited import SEPARATORS, cells, read_cells
 from .lists import read_list
-from .sheets import NoLabels, Sheet, is_image, read_text
+from .sheets import IMAGE_ENDING, NoLabels, Sheet, read_text
 
 _TITLE_ROWS = 30  # how far down the header may stand
 _HEAD = 100_000  # characters, in which those rows fit
@@ -44,6 +45,6 @@ def read_table(file: Path, settings: LabelSettings) -> Sheet:
 def _promise(row: list[str], settings: LabelSettings) -> int:
     """2 for a row that names the images' column and the labels', 1 for only the images', and 0."""
     keys = [key(cell) for cell in row]
-    if len(row) < 2 or image_column(keys, settings) is None or any(map(is_image, row)):
+    if len(row) < 2 or image_column(keys, settings) is None or re.search(IMAGE_ENDING, " ".join(row)):
         return 0
     return 2 if label_columns(keys, settings) else 1
