@@ -1,5 +1,6 @@
 """What every agent is to the runners: a loss on scenes, and a trace of what it did on images."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..attention import pixels
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage import settings
-from ..envs.usage.errors import unknown
+from ..envs.usage.errors import UsageError, unknown
+from .parts.backbones import DEFAULT_BACKBONE, Backbone, BackboneSettings
 
-PRESETS = ("small", "paper")
+PRESETS = ("small", "paper", "pretrained")
 
 
 @dataclass
@@ -48,6 +51,9 @@ class Preset:
     agent: Mapping[str, Any] = field(default_factory=dict)
     train: Mapping[str, Any] = field(default_factory=dict)
 
+    def __or__(self, other: "Preset") -> "Preset":
+        return Preset({**self.agent, **other.agent}, {**self.train, **other.train})
+
 
 class Agent(nn.Module):
     """Parameter shapes may depend on the settings, channels and classes, but not on the image's size:
@@ -62,6 +68,8 @@ class Agent(nn.Module):
 
     given_boxes: ClassVar[bool] = False
     """Whether it is shown the true boxes at test time too. Tables mark such agents."""
+    reads_photos: ClassVar[bool] = False
+    """Whether it takes large photos as `Photos`. If not, it gets all their pixels as a tensor."""
     progress: Tensor
     """The share of the training budget spent, for schedules."""
 
@@ -76,6 +84,11 @@ class Agent(nn.Module):
         return Preset()
 
     @classmethod
+    def pretrained(cls, spec: TaskSpec) -> Preset:
+        """What changes in the `small` preset when the reader starts from `agent.backbone`."""
+        return Preset()
+
+    @classmethod
     def configure(
         cls, spec: TaskSpec, preset: str, values: Mapping[str, Any]
     ) -> tuple[Any, Mapping[str, Any]]:
@@ -83,6 +96,10 @@ class Agent(nn.Module):
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
         chosen = cls.preset(spec.turned(), preset == "paper")
+        if preset == "pretrained" and not issubclass(cls.Settings, BackboneSettings):
+            raise UsageError(f"{cls.__name__} has no agent.backbone, and so no pretrained preset")
+        if issubclass(cls.Settings, BackboneSettings) and values.get("backbone", preset == "pretrained"):
+            chosen |= Preset({"backbone": DEFAULT_BACKBONE}) | cls.pretrained(spec.turned())
         return cls.Settings.parse("agent", {**chosen.agent, **values}), chosen.train
 
     @classmethod
@@ -93,7 +110,7 @@ class Agent(nn.Module):
     @classmethod
     def idle(cls, settings: Any) -> dict[str, str]:
         """The settings that do nothing beside the others, each with the reason. No sweep may vary them."""
-        return {}
+        return settings.idle() if isinstance(settings, BackboneSettings) else {}
 
     @classmethod
     def continued(cls, settings: Any) -> Any:
@@ -104,6 +121,9 @@ class Agent(nn.Module):
     def initialise(self) -> None:
         """Loads the pretrained weights that the settings name, downloading them if need be. It is called
         once before a new run's first step, and never when a run is opened."""
+        for part in self.modules():
+            if isinstance(part, Backbone):
+                part.load_pretrained()
 
     @property
     def task_spec(self) -> TaskSpec:
@@ -131,10 +151,19 @@ class Agent(nn.Module):
         """One deterministic pass over uint8 images. `boxes` come only if `given_boxes`."""
         raise NotImplementedError
 
+    def receive(self, scenes: Scenes) -> Scenes:
+        """A task's scenes as `loss` and `update` take them."""
+        return self.spec.turn_scenes(
+            scenes if self.reads_photos else scenes._replace(images=pixels(scenes.images))
+        )
+
     def see(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         """`forward` on images in the task's own direction, with a trace in that direction too."""
         spec = self.spec
-        trace = self(spec.turn(images), None if boxes is None else spec.turn_boxes(boxes))
+        trace = self(
+            spec.turn(images if self.reads_photos else pixels(images)),
+            None if boxes is None else spec.turn_boxes(boxes),
+        )
         if spec.direction == "ltr":
             return trace
         return replace(
@@ -167,13 +196,17 @@ class Agent(nn.Module):
 class ImageAgent(Agent):
     """An agent that gets the whole image."""
 
+    def shrunk_pixels(self, images: Tensor, shrink: int) -> Tensor:
+        """Floats from 0 to 1, at a `shrink`th of the width and height."""
+        return pixels(images, (max(1, self.spec.width // shrink), max(1, self.spec.height // shrink))) / 255
+
     def answer(self, images: Tensor, logits: Tensor, **where: Any) -> Trace:
         """The trace of `logits` `(batch, steps, classes)`. Missing slots are END."""
         confidences, symbols = logits.float().softmax(-1).max(-1)
         missing = (0, self.spec.slots - logits.shape[1])
         symbols = F.pad(symbols, missing, value=self.spec.end)
         symbols = symbols.masked_fill(~self.spec.spoken(symbols), self.spec.end)
-        where.setdefault("values_read", symbols.new_full((images.shape[0],), images[0].numel()))
+        where.setdefault("values_read", symbols.new_full((images.shape[0],), math.prod(images.shape[1:])))
         return Trace(symbols, F.pad(confidences, missing, value=1.0), **where)
 
 

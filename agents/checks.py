@@ -67,7 +67,7 @@ def _check_gradients(agent: Agent) -> None:
     idle = {n: w for n, w in agent.named_parameters() if w.requires_grad and not n.startswith("baseline.")}
     optimiser = torch.optim.Adam(agent.train().parameters(), 1e-3)
     for _ in range(3):
-        figures = agent.update(random_scenes(agent.spec, _BATCH), optimiser)
+        figures = agent.update(agent.receive(random_scenes(agent.task_spec, _BATCH)), optimiser)
         _require("loss" in figures, "the figures of `loss` and `update` must include 'loss'")
         _require(
             all(f.ndim == 0 and f.isfinite() for f in figures.values()),

@@ -4,15 +4,35 @@ length head and a head per position (Goodfellow et al. 2014)."""
 from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..attention.geometry import cell_offsets
+from ..attention import cell_offsets, pixels
 from ..envs.scenes import Scenes, TaskSpec
-from ..envs.usage.settings import Kernels, Layers, Pixels, Widths
+from ..envs.usage.settings import Kernels, Pixels, Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
-from .parts import Tone, convolutions, flat, in_one_line, shrunk, strides_for, tone_for, toned, wanders
+from .parts import (
+    BackboneSettings,
+    Tone,
+    backbone_values,
+    convolutions,
+    flat,
+    in_one_line,
+    searching,
+    shrunk,
+    shrunken,
+    strides_for,
+    tone_for,
+    toned,
+    wanders,
+)
+
+
+def _within_limit(size: tuple[int, int]) -> tuple[int, int]:
+    if max(size) > 8192:
+        raise ValueError("a side may have at most 8,192 pixels")
+    return size
 
 
 class DenseHeads(nn.Module):
@@ -37,9 +57,10 @@ class PooledHeads(nn.Module):
     """Ours: each position's head pools the columns with learned weights, one set for each length of label,
     and all share a classifier. So what one position learns of a symbol, every position knows."""
 
-    def __init__(self, channels: int, columns: int, positions: int, spec: TaskSpec, bands: int) -> None:
+    def __init__(self, channels: int, columns: int, spec: TaskSpec, settings: "Cnn.Settings") -> None:
         super().__init__()
-        symbols, self.bands, columns = len(spec.alphabet), bands, columns * bands
+        self.bands, self.mean, self.dropout = spec.rows, settings.mean, nn.Dropout(settings.dropout)
+        positions, symbols, columns = settings.positions, spec.end, columns * spec.rows
         self.symbols = nn.Sequential(
             nn.Linear(channels, 128), nn.LayerNorm(128), nn.ReLU(), nn.Linear(128, symbols)
         )
@@ -48,40 +69,50 @@ class PooledHeads(nn.Module):
             counts, x = torch.arange(1, positions + 1.0), cell_offsets(columns, torch.ones(()))
             places = 0.85 * ((2 * counts - 1) / counts[:, None] - 1)  # (length, position)
             bumps = -3 * ((x - places[..., None]) * counts[:, None, None]).square()
-            if spec.start and bands == 1 and not wanders(spec):
+            if spec.start and spec.rows == 1 and not wanders(spec):
                 pitches = ((x + 1) * spec.width / 2 - spec.start[0]) / spec.pitch - (counts[:, None] - 1)
                 bumps = torch.maximum(bumps, -6 * pitches.square())
             self.pooling = nn.Parameter(bumps.clamp(min=-12))
 
     def forward(self, features: Tensor, length: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if not self.length:
-            return self.symbols(F.max_pool2d(features, features.shape[2:]).flatten(1))[:, None], None
-        columns = in_one_line(features, self.bands).mT  # (batch, columns, channels)
+            pooled = features.mean((2, 3)) if self.mean else F.max_pool2d(features, features.shape[2:])
+            return self.symbols(self.dropout(pooled.flatten(1)))[:, None], None
+        columns = self.dropout(in_one_line(features, self.bands)).mT  # (batch, columns, channels)
         lengths = self.length(columns.flatten(1) / columns.shape[1] ** 0.5)
         chosen = lengths.argmax(1) if length is None else length - 1
         return self.symbols(self.pooling.softmax(2).index_select(0, chosen) @ columns), lengths
 
 
 class Cnn(ImageAgent):
-    class Settings(ImageAgent.Settings):
-        size: Pixels = (100, 100)
+    class Settings(BackboneSettings, ImageAgent.Settings):
+        size: Annotated[Pixels, AfterValidator(_within_limit)] = (100, 100)
         """Every image is resized to this. Set it below the task's to try a shrunken image."""
         positions: PositiveInt = 1
         """The longest label that it can give."""
-        widths: Layers = (16, 32, 64, 64, 96)
+        widths: Widths = (16, 32, 64, 64, 96)
         """Channels of the convolutions."""
         strides: Widths = ()
+        """The stride of each; 1 for the rest."""
         pools: Widths = ()
+        """The max-pool after each; none for the rest."""
         kernels: Kernels = ()
+        """The kernel's side of each; 3 for the rest."""
         tone: Tone = "plain"
+        """`standard` evens out brightness and contrast; `local` does so round every pixel."""
         dense: Widths = ()
         """Units of the fully connected layers. With none, the heads pool the map."""
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+        """After each fully connected layer, or of the pooled map."""
+        mean: bool = False
+        """For one symbol, the map is pooled by its mean and not its maximum: for objects that fill it."""
 
     settings: Settings
+    reads_photos = True
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
+        vast, spec = searching(spec), shrunken(spec)
         shape = {"size": (spec.width, spec.height), "positions": spec.max_length}
         if not paper:
             layers = {"strides": strides_for(spec)}
@@ -89,6 +120,11 @@ class Cnn(ImageAgent):
                 stride = 2 if min(spec.width, spec.height) > 48 else 1
                 pools = (2,) * min(3, len(strides_for(spec)) + 1 - stride)
                 layers = {"widths": (24, 48, 64, 96), "strides": (stride,), "pools": pools, "kernels": (5,)}
+            if vast:  # narrow and quick: it is the steps that run short here
+                layers = {"widths": (12, 24, 32, 48), "strides": strides_for(spec), "pools": (1, 1, 2)}
+                return Preset(
+                    shape | layers | {"tone": tone_for(spec)}, {"batch_size": 8, "weight_decay": 0.05}
+                )
             return Preset(
                 shape | layers | {"tone": tone_for(spec)},
                 {"batch_size": 16 if spec.sequence else 32, "weight_decay": 0.05},
@@ -104,27 +140,41 @@ class Cnn(ImageAgent):
             layers = {"widths": (128,) * 8, "pools": (1, 5), "dense": (3096,) * 2}
         return Preset(shape | layers | {"dropout": 0.5}, {"rate": 1e-4, "batch_size": 64})
 
+    @classmethod
+    def pretrained(cls, spec: TaskSpec) -> Preset:
+        values = backbone_values(spec) | {"widths": (64, 96), "pools": (), "kernels": ()}
+        if values["depth"] == 32:
+            values |= {"widths": (), "mean": True, "dropout": 0.3}
+        return Preset(values, {"batch_size": 8 if searching(spec) else 16})
+
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
+        backbone, layers = settings.make_backbone(spec.channels, settings.tone), len(settings.widths)
         self.convolutions = convolutions(
-            spec.channels, settings.widths, settings.strides, settings.pools, settings.kernels
+            spec.channels,
+            settings.widths,
+            settings.strides,
+            settings.pools,
+            settings.kernels,
+            backbone=backbone,
         )
-        layers = len(settings.widths)
-        columns, rows = (
-            shrunk(side, settings.strides[:layers] + settings.pools[:layers]) for side in settings.size
-        )
-        channels, outputs = settings.widths[-1], (settings.positions, len(spec.alphabet))
+        factors = [backbone.stride if backbone else 1, *settings.strides[:layers], *settings.pools[:layers]]
+        columns, rows = (shrunk(side, factors) for side in settings.size)
+        channels = [backbone.channels if backbone else spec.channels, *settings.widths][-1]
         if settings.dense:
-            self.heads = DenseHeads(channels * rows * columns, settings.dense, settings.dropout, *outputs)
+            self.heads = DenseHeads(
+                channels * rows * columns, settings.dense, settings.dropout, settings.positions, spec.end
+            )
         else:
-            self.heads = PooledHeads(channels, columns, settings.positions, spec, spec.rows)
+            self.heads = PooledHeads(channels, columns, spec, settings)
 
     def read(self, images: Tensor, length: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """Logits of the symbols `(batch, positions, symbols)`, and of the lengths from 1."""
-        pixels = images / 255
-        if self.settings.size != (self.spec.width, self.spec.height):
-            pixels = F.interpolate(pixels, self.settings.size[::-1], mode="bilinear", antialias=True)
-        return self.heads(self.convolutions(toned(pixels, self.settings.tone)), length)
+        size = self.settings.size
+        values = pixels(images, size if self.spec.native else None) / 255
+        if values.shape[2:] != size[::-1]:
+            values = F.interpolate(values, size[::-1], mode="bilinear", antialias=True)
+        return self.heads(self.convolutions(toned(values, self.settings.tone)), length)
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
         labels = scenes.labels[:, : self.settings.positions]

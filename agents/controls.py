@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..attention import to_windows
+from ..attention import pixels, to_windows
 from ..envs.draws import Draws
 from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
-from .parts import Move
+from .parts import Move, text_opening
 from .ram import Ram, RamSettings
 
 
@@ -30,7 +30,13 @@ class _Control(Ram):
 
     def choose(self, seen: Observation, state: Any, turn: int, hint: Tensor | None) -> Move:
         assert hint is not None
-        return Move(self.centre(seen.centre, turn, hint), seen.size, torch.zeros_like(seen.size[:, 0]))
+        last = seen.centre if turn else self.sensor_start(seen)
+        size = self.location_network.size.expand_as(last)
+        return Move(self.centre(last, turn, hint), size, torch.zeros_like(size[:, 0]))
+
+    def sensor_start(self, opening: Observation) -> Tensor:
+        """Just before a text, even if the opening was a glance at the whole image."""
+        return torch.stack([torch.full_like(opening.centre[:, 0], v) for v in text_opening(self.spec)], 1)
 
     def centre(self, last: Tensor, turn: int, hint: Tensor) -> Tensor:
         raise NotImplementedError
@@ -41,9 +47,9 @@ class RandomRam(_Control):
 
     def hint(self, images: Tensor, boxes: Tensor | None) -> Tensor:
         if self.training:
-            return torch.randint(2**31, (len(images),), device=images.device)
+            return torch.randint(2**31, (images.shape[0],), device=images.device)
         # A checksum says nothing of where the object is, and gives a scene the same glimpses every time.
-        return images.sum((1, 2, 3), dtype=torch.long)
+        return pixels(images, (8, 8) if self.spec.native else None).sum((1, 2, 3), dtype=torch.long)
 
     def centre(self, last: Tensor, turn: int, hint: Tensor) -> Tensor:
         anywhere = Draws(hint * 4096 + turn).uniform(-1, 1, 2)
@@ -51,7 +57,13 @@ class RandomRam(_Control):
             return anywhere
         x, y = (2**0.5 * anywhere.erfinv()).unbind(1)  # standard normal
         pitches = (turn % self.settings.glimpses == 0) + x / 3
-        return torch.stack([last[:, 0] + pitches * 2 * self.settings.pitch / self.spec.width, y / 4], 1)
+        return torch.stack(
+            [
+                last[:, 0] + pitches * 2 * self.settings.pitch / self.spec.width,
+                text_opening(self.spec)[1] + y / 4,
+            ],
+            1,
+        )
 
 
 class OracleRam(_Control):

@@ -28,6 +28,7 @@ from .parts import (
     cell_for,
     deep_paper_values,
     glance_sensor,
+    pretrained_values,
     reader_for,
     slow_heads,
     small_objects,
@@ -105,12 +106,16 @@ class Cram(GlimpseAgent):
         if paper:
             values = deep_paper_values(spec) | {"glimpses": 3 if spec.sequence else 4, "reward": "final"}
             return Preset(values, {"rate": 1e-4, "batch_size": 128})
-        values = small_values(spec) | {"cell": cell_for(spec), "hidden": 64, "upper": 32}
+        values = {"cell": cell_for(spec), "hidden": 64, "upper": 32} | small_values(spec)
         if spec.sequence or small_objects(spec):  # here a wrong size loses the symbol altogether
             values |= {"size_after": 0.5}
         else:
             values |= {"size_spread": 0.25, "size_after": 0.1, "size_cue": True}
         return Preset(values, small_training(spec))
+
+    @classmethod
+    def pretrained(cls, spec: TaskSpec) -> Preset:
+        return Preset(pretrained_values(spec), {"batch_size": 16})
 
     def __init__(self, spec: TaskSpec, settings: CramSettings) -> None:
         features, hidden, upper = settings.features, settings.hidden, settings.upper
@@ -137,14 +142,17 @@ class Cram(GlimpseAgent):
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:
             glimpse = self.glance_network(seen.glimpse)
-            what, last = torch.zeros_like(glimpse), self.centre_head.start(seen)
-            state = State((None, None), (None, None), self.centre_head.cells(*seen), last)
+            what = torch.zeros_like(glimpse)
+            state = State(
+                (None, None), (None, None), self.centre_head.cells(*seen), self.centre_head.start(seen)
+            )
         else:
-            (glimpse, what), last = self.glimpse_network(seen), seen.centre
+            glimpse, what = self.glimpse_network(seen)
+            state = state._replace(cells=self.centre_head.after(state.cells, seen), last=seen.centre)
         location = self.location_network(glimpse, state.location)
         capacity = self.capacity_network(glimpse, state.capacity)
         lower_layers = [location[0][0], capacity[0][0]]
-        return torch.cat([*lower_layers, what], 1), State(location, capacity, state.cells, last)
+        return torch.cat([*lower_layers, what], 1), state._replace(location=location, capacity=capacity)
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         (_, location), (_, capacity) = state.location, state.capacity

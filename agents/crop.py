@@ -6,16 +6,22 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from ..attention import SummedArea, to_windows
+from ..attention import Photos, SummedArea, to_windows
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Widths
 from .base import ImageAgent, Preset, Trace, reading_loss
-from .parts import Patch, Reader, Tone, tone_for
+from .parts import (
+    BackboneSettings,
+    Patch,
+    Reader,
+    Tone,
+    tone_for,
+)
 from .tracing import sensor_flops
 
 
 class Crop(ImageAgent):
-    class Settings(ImageAgent.Settings):
+    class Settings(BackboneSettings, ImageAgent.Settings):
         patch: Patch = 20
         """Each box is averaged down to this many cells a side."""
         reader: Widths = (16, 32, 64)
@@ -23,10 +29,12 @@ class Crop(ImageAgent):
         dense: Widths = (128,)
         """Units of the fully connected layers."""
         tone: Tone = "plain"
+        """`standard` evens out brightness and contrast; `local` does so round every pixel."""
 
     given_boxes = True
 
     settings: Settings
+    reads_photos = True
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
@@ -35,10 +43,21 @@ class Crop(ImageAgent):
             return Preset(values, {"rate": 1e-4, "batch_size": 64})
         return Preset({"tone": tone_for(spec)}, {"weight_decay": 0.05})
 
+    @classmethod
+    def pretrained(cls, spec: TaskSpec) -> Preset:
+        return Preset({"patch": 32, "depth": 4, "reader": (48, 64), "tone": "standard"}, {"batch_size": 16})
+
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
         units = settings.dense or (128,)
-        self.reader = Reader(spec.channels, settings.patch, settings.reader, units[0], settings.tone)
+        self.reader = Reader(
+            spec.channels,
+            settings.patch,
+            settings.reader,
+            units[0],
+            settings.tone,
+            backbone=settings.make_backbone(spec.channels, settings.tone),
+        )
         self.shape = nn.Linear(2, units[0])  # a crop loses its size, which alone tells `c` from `C`
         self.classifier = nn.Sequential()
         for before, after in pairwise(units):
@@ -47,7 +66,8 @@ class Crop(ImageAgent):
 
     def read(self, images: Tensor, boxes: Tensor) -> Tensor:
         """Logits `(batch, boxes, symbols)`."""
-        spec, patch, sums = self.spec, self.settings.patch, SummedArea(images)
+        spec, patch = self.spec, self.settings.patch
+        sums = Photos.of(images) if spec.native else SummedArea(images)
         sizes = boxes[..., 2:].clamp(min=1)
         windows = to_windows(torch.cat([boxes[..., :2], sizes], -1), spec.width, spec.height)
         crops = [sums.read(window[:, :2], window[:, None, 2:], patch, patch) for window in windows.unbind(1)]
@@ -64,6 +84,9 @@ class Crop(ImageAgent):
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         assert boxes is not None
+        if not self.spec.sequence:  # the first object's box, which is empty if there is none
+            read = torch.full_like(boxes[:, 0, 0], self.settings.patch**2 * self.spec.channels).long()
+            return self.answer(images, self.read(images, boxes[:, :1]), boxes=boxes[:, :1], values_read=read)
         counts = (boxes[..., 2] > 0).sum(1)
         some = boxes[:, : int(counts.max())]
         logits = torch.cat([self.read(images, some).float(), torch.where(some[..., 2:3] > 0, -1e4, 1e4)], -1)

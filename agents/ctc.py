@@ -2,7 +2,7 @@
 frame gives a symbol or a blank, and CTC sums over the ways in which those spell the label."""
 
 import torch
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -10,13 +10,24 @@ from ..attention.alignment import ctc_log_likelihood
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Layers, Widths
 from .base import ImageAgent, Preset, Trace, masked_mean, reading_loss
-from .parts import Tone, convolutions, in_one_line, strides_for, tone_for, toned
+from .parts import (
+    BackboneSettings,
+    Tone,
+    backbone_values,
+    convolutions,
+    in_one_line,
+    shrink_for,
+    shrunken,
+    strides_for,
+    tone_for,
+    toned,
+)
 
 _CERTAIN = 1e4
 
 
 class Ctc(ImageAgent):
-    class Settings(ImageAgent.Settings):
+    class Settings(BackboneSettings, ImageAgent.Settings):
         widths: Layers = (16, 32, 64, 64, 96)
         """Channels of the convolutions."""
         strides: Widths = ()
@@ -24,17 +35,20 @@ class Ctc(ImageAgent):
         pools: Widths = ()
         """The max-pool after each."""
         tone: Tone = "plain"
-        """`standard` evens out the image's brightness and contrast; `local` does so round every pixel."""
+        """`standard` evens out brightness and contrast; `local` does so round every pixel."""
+        shrink: PositiveInt = 1
+        """The image is first made this many times smaller, each way."""
         context: NonNegativeInt = 1
         """Ours: residual convolutions along the frames, which learn sooner than an LSTM does."""
         hidden: NonNegativeInt = 0
         """Units each way in the paper's two bidirectional LSTM layers; 0 for none."""
 
     settings: Settings
+    reads_photos = True
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
-        strides = strides_for(spec)
+        strides = strides_for(shrunken(spec))
         if paper:
             values = {
                 "widths": (64, 128, 256, 256, 512, 512, 512),
@@ -43,12 +57,25 @@ class Ctc(ImageAgent):
                 "hidden": 256,
             }
             return Preset(values, {"rate": 1e-3, "batch_size": 64})
-        return Preset({"strides": strides, "tone": tone_for(spec)}, {"batch_size": 16, "weight_decay": 0.05})
+        return Preset(
+            {"shrink": shrink_for(spec), "strides": strides, "tone": tone_for(spec)},
+            {"batch_size": 16, "weight_decay": 0.05},
+        )
+
+    @classmethod
+    def pretrained(cls, spec: TaskSpec) -> Preset:
+        return Preset(backbone_values(spec) | {"widths": (64, 96)})
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
         channels = settings.widths[-1]
-        self.convolutions = convolutions(spec.channels, settings.widths, settings.strides, settings.pools)
+        self.convolutions = convolutions(
+            spec.channels,
+            settings.widths,
+            settings.strides,
+            settings.pools,
+            backbone=settings.make_backbone(spec.channels, settings.tone),
+        )
         self.context = nn.ModuleList(
             nn.Sequential(nn.Conv1d(channels, channels, 3, padding=1), nn.ReLU())
             for _ in range(settings.context)
@@ -60,7 +87,8 @@ class Ctc(ImageAgent):
 
     def frames(self, images: Tensor) -> Tensor:
         """Logits `(batch, frames, classes)`."""
-        line = in_one_line(self.convolutions(toned(images / 255, self.settings.tone)), self.spec.rows)
+        pixels = toned(self.shrunk_pixels(images, self.settings.shrink), self.settings.tone)
+        line = in_one_line(self.convolutions(pixels), self.spec.rows)
         for layer in self.context:
             line = line + layer(line)
         return self.classifier(self.lstm(line.mT)[0] if self.lstm else line.mT).float()

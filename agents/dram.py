@@ -23,6 +23,7 @@ from .parts import (
     cell_for,
     deep_paper_values,
     glance_sensor,
+    pretrained_values,
     reader_for,
     slow_heads,
     small_training,
@@ -72,7 +73,11 @@ class Dram(GlimpseAgent):
         if paper:
             values = deep_paper_values(spec) | {"glimpses": 3, "scales": 2, "reward": "symbol"}
             return Preset(values, {"optimiser": "sgd", "rate": 0.01, "batch_size": 128})
-        return Preset(small_values(spec) | {"cell": cell_for(spec)}, small_training(spec))
+        return Preset({"cell": cell_for(spec)} | small_values(spec), small_training(spec))
+
+    @classmethod
+    def pretrained(cls, spec: TaskSpec) -> Preset:
+        return Preset(pretrained_values(spec), {"batch_size": 16})
 
     def __init__(self, spec: TaskSpec, settings: DramSettings) -> None:
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.hidden + settings.features)
@@ -97,7 +102,9 @@ class Dram(GlimpseAgent):
             return nothing, State((None, (context.tanh(), context)), cells, self.emission_network.start(seen))
         glimpse, what = self.glimpse_network(seen)
         lower, upper = self.recurrent_network(glimpse, state.recurrent)
-        return torch.cat([lower[0], what], 1), State((lower, upper), state.cells, seen.centre)
+        return torch.cat([lower[0], what], 1), State(
+            (lower, upper), self.emission_network.after(state.cells, seen), seen.centre
+        )
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         _, upper = state.recurrent

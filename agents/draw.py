@@ -15,11 +15,13 @@ from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Widths
 from .base import ImageAgent, Preset, Trace, all_done, reading_loss
 from .parts import (
+    BackboneSettings,
     Classifier,
     Patch,
     Pointer,
     Reader,
     Tone,
+    shrink_for,
     small_objects,
     text_opening,
     tight_crop,
@@ -29,7 +31,7 @@ from .parts import (
 
 
 class Draw(ImageAgent):
-    class Settings(ImageAgent.Settings):
+    class Settings(BackboneSettings, ImageAgent.Settings):
         glimpses: Annotated[int, Field(ge=1, le=64)] = 3
         """Reads per symbol."""
         patch: Patch = 16
@@ -39,6 +41,9 @@ class Draw(ImageAgent):
         reader: Widths = (16, 32, 64)
         """Channels of the convolutions that read a patch."""
         tone: Tone = "plain"
+        """`standard` evens out brightness and contrast; `local` does so round every pixel."""
+        shrink: PositiveInt = 1
+        """The image is first made this many times smaller, each way."""
         head: Literal["pointer", "linear"] = "pointer"
         """The next centre is a soft choice among the last read's cells (ours), or linear in the state."""
         reach: Extent = (100, 100)
@@ -51,6 +56,7 @@ class Draw(ImageAgent):
         """The weight of the pointer's prior for non-blank places."""
 
     settings: Settings
+    reads_photos = True
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
@@ -68,7 +74,8 @@ class Draw(ImageAgent):
             "window": window_for(spec),
             "reach": whole,
             "tone": tone_for(spec),
-            "salience": 25.0 * small_objects(spec),
+            "salience": 25.0 if small_objects(spec) and spec.blank else 0.0,
+            "shrink": shrink_for(spec),
         }
         if spec.sequence:
             values |= {"glimpses": 2, "pitch": spec.pitch, "reach": (2.2 * spec.pitch, spec.height)}
@@ -77,12 +84,22 @@ class Draw(ImageAgent):
             return Preset(values, {"batch_size": 16, "weight_decay": 0.05})
         return Preset(values, {"weight_decay": 0.05})
 
+    @classmethod
+    def pretrained(cls, spec: TaskSpec) -> Preset:
+        return Preset({"patch": 32, "depth": 4, "reader": (48, 64), "tone": "standard"}, {"batch_size": 16})
+
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
         ours = settings.head == "pointer"
         # Wide and close reads look unlike each other, so no statistics are shared across the batch.
         self.reader = Reader(
-            spec.channels, settings.patch, settings.reader, settings.hidden, settings.tone, "group"
+            spec.channels,
+            settings.patch,
+            settings.reader,
+            settings.hidden,
+            settings.tone,
+            "group",
+            backbone=settings.make_backbone(spec.channels, settings.tone),
         )
         self.lstm = nn.LSTMCell(settings.hidden, settings.hidden)
         self.grid = nn.Linear(settings.hidden, 5)  # centre x and y, log stride, log width, log gain
@@ -107,7 +124,7 @@ class Draw(ImageAgent):
 
     def reads(self, images: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Each read's features, window and patch."""
-        settings, pixels = self.settings, images / 255
+        settings, pixels = self.settings, self.shrunk_pixels(images, self.settings.shrink)
         hidden, state = pixels.new_zeros((images.shape[0], settings.hidden)), None
         centre = self.opening.expand(images.shape[0], 2)
         pitch = F.pad(pixels.new_full((1, 1), 2 * settings.pitch / self.spec.width), (0, 1))

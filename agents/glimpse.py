@@ -14,7 +14,6 @@ from ..envs.episode import Episode, Observation
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.errors import UsageError
 from .base import Agent, Trace, all_done
-from .parts.locator import LocatorSettings
 from .parts.norms import HeldNorm, holding_statistics
 from .parts.policies import Move
 from .registry import RULES
@@ -51,7 +50,8 @@ class GlimpseAgent(Agent):
         rule: str = "reinforce"
         """How the policy learns: `reinforce`, `leave-one-out`, `ppo`, `backprop`, `boxes`, or your own."""
         reward: Reward = "dense"
-        """`dense` (ours), `final` (RAM's and CRAM's papers) or `symbol` (DRAM's)."""
+        """`dense` (ours), `final` (RAM's and CRAM's papers) `symbol` (DRAM's), or `marginal`: what the
+        answer would lose without the look (ours, for a search)."""
         discount: Share = 0.5
         """How much a dense reward credits the move before."""
         entropy: NonNegativeFloat = 0.02
@@ -68,6 +68,7 @@ class GlimpseAgent(Agent):
         """How far from 1 `ppo` lets a move's probability ratio pay."""
 
     settings: Settings
+    reads_photos = True
 
     def __init__(self, spec: TaskSpec, settings: Settings, sensor: Sensor, features: int) -> None:
         """`features` is the length of the vector that `step` returns."""
@@ -99,7 +100,7 @@ class GlimpseAgent(Agent):
 
     @classmethod
     def idle(cls, settings: Settings) -> dict[str, str]:
-        idle = settings.idle() if isinstance(settings, LocatorSettings) else {}
+        idle = super().idle(settings)
         if own := cls._own_step():
             return idle | {"rule": f"its own `{own}`"}
         uses = RULES.find(settings.rule).uses
@@ -130,6 +131,11 @@ class GlimpseAgent(Agent):
     def sure(self, certainty: Tensor) -> Tensor:
         """Which scenes of a one-symbol task to answer now, before the glimpses run out."""
         return torch.zeros_like(certainty, dtype=torch.bool)
+
+    def without_each(self, features: Tensor) -> Tensor:
+        """Logits `(batch, moves, classes)` of the answer without each look. A recurrence cannot leave one
+        out, so by default they are those from before it."""
+        return self.classifier(features[:, :-1])
 
     @property
     def learner(self) -> Rule:

@@ -18,8 +18,10 @@ from .parts import (
     Reader,
     RetinaSettings,
     glance_sensor,
+    pretrained_values,
     reader_for,
     retina_sensor,
+    searching,
     slow_heads,
     small_training,
     small_values,
@@ -96,6 +98,8 @@ class Ram(GlimpseAgent):
                 "reward": "final",
             }
             return Preset(retina | networks, {"optimiser": "sgd", "rate": 0.01, "batch_size": 20})
+        if searching(spec):  # no retina is both wide and fine enough, so it points at a glance
+            return Preset(small_values(spec), small_training(spec))
         values = small_values(spec) | {"scales": 2, "reach": (spec.width, spec.height)}
         if spec.sequence:
             values["reach"] = (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))
@@ -105,6 +109,10 @@ class Ram(GlimpseAgent):
             values |= {"glimpses": 2, "patch": 16, "window": [0.93 * side for side in spec.symbol]}
             values |= {"reader": (24, 48, 96), "pools": (2, 2)}
         return Preset(values, small_training(spec) | {"weight_decay": 0.05})
+
+    @classmethod
+    def pretrained(cls, spec: TaskSpec) -> Preset:
+        return Preset(pretrained_values(spec), {"batch_size": 16})
 
     def __init__(self, spec: TaskSpec, settings: RamSettings) -> None:
         sensor = glance_sensor(spec, settings) if settings.cell else retina_sensor(spec, settings)
@@ -139,7 +147,8 @@ class Ram(GlimpseAgent):
         core = self.core_norm(self.core_network(glimpse, state and state.core))
         features = torch.cat([core, what], 1) if settings.shortcuts else core
         last = locator.start(seen) if state is None and self.spec.sequence else seen.centre
-        return features, State(core, last, None)
+        glance = locator.after(state.glance, seen) if state and settings.searches else None
+        return features, State(core, last, glance)
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         # Ours: the pointer chooses among the cells of the widest scale just seen.

@@ -1,5 +1,5 @@
 """Scout, our own agent: a cheap map of a coarse glance says where to look, a convolutional reader reads
-that window, and it answers as soon as it is sure."""
+that window, and it answers as soon as it is sure. It has no recurrence, and pools its looks instead."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -18,20 +18,24 @@ from .parts import (
     RetinaSettings,
     cell_for,
     glance_sensor,
+    pretrained_values,
     reader_for,
+    searching,
     slow_heads,
     small_training,
     small_values,
 )
 
 _NEVER = 2.0  # a threshold that no probability passes
+_CAUTIOUS = 0.99  # the lowest threshold that a small validation set can vouch for
+_EAGER = 4.0  # speeds the few weights that correct early answers
 
 
 class State(NamedTuple):
     cells: Cells | None
     last: Tensor
     evidence: Tensor
-    """The mean features so far of the symbol being read."""
+    """The mean features so far of the symbol being read or, in a search, the `Tally`'s features."""
     looks: int
 
 
@@ -43,6 +47,44 @@ class ScoutSettings(RetinaSettings, GlimpseAgent.Settings):
     no memory, that alone tells END from a second look at the last symbol."""
 
 
+class Tally(nn.Module):
+    """The classifier of a search, in which most looks show nothing. Each look gives logits of its own. They
+    are pooled by log-sum-exp, so that one good look is enough, and by a vote, so that two beat one.
+
+    Only the answer after the last look trains the reader. Those before it are corrected for the looks still
+    to come, so that "nothing yet" is not taken for a sure "nothing".
+    """
+
+    def __init__(self, features: int, classes: int, looks: int) -> None:
+        super().__init__()
+        self.read, self.classes, self.looks = nn.Linear(features, classes), classes, looks
+        self.vote = nn.Parameter(torch.ones(()))
+        self.early = nn.Linear(1, 2 * classes, bias=False)  # from the share of looks left: a gain and a bias
+        nn.init.zeros_(self.early.weight)
+
+    def add(self, look: Tensor, before: Tensor | None, taken: int) -> Tensor:
+        """The features after one more look: pooled logits, votes, this look's logits, and the share left."""
+        own = pooled = self.read(look).float()
+        votes = own.softmax(1)
+        if before is not None:
+            earlier, voted, *_ = before.split(self.classes, 1)
+            pooled, votes = torch.logaddexp(earlier, own), voted + votes
+        return torch.cat([pooled, votes, own, torch.full_like(own[:, :1], 1 - taken / self.looks)], 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        pooled, votes, _, left = features.split(self.classes, -1)
+        logits, (gain, bias) = pooled + self.vote * votes, self.early(_EAGER * left).chunk(2, -1)
+        centred = logits.detach().log_softmax(-1)
+        return torch.where(left > 0, centred * (gain / _EAGER).exp() + bias, logits)
+
+    def without_each(self, features: Tensor) -> Tensor:
+        """For `(batch, slots, looks, ·)`, the last logits as they would be without each look."""
+        own = features.split(self.classes, -1)[2]
+        others = own[:, :, None] - 1e4 * torch.eye(self.looks, device=own.device)[..., None]
+        votes = own.softmax(-1)
+        return others.logsumexp(3) + self.vote * (votes.sum(2, keepdim=True) - votes)
+
+
 class Scout(GlimpseAgent):
     Settings = ScoutSettings
     settings: ScoutSettings
@@ -50,16 +92,25 @@ class Scout(GlimpseAgent):
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
-        values = small_values(spec) | {"cell": cell_for(spec)}
+        values = {"cell": cell_for(spec)} | small_values(spec)
+        if searching(spec):
+            values |= {"reward": "marginal", "entropy": 0.003}
         return Preset(values, small_training(spec))
 
+    @classmethod
+    def pretrained(cls, spec: TaskSpec) -> Preset:
+        return Preset(pretrained_values(spec), {"batch_size": 16})
+
     def __init__(self, spec: TaskSpec, settings: ScoutSettings) -> None:
-        super().__init__(spec, settings, glance_sensor(spec, settings), settings.features)
+        features = 3 * spec.classes + 1 if settings.searches else settings.features
+        super().__init__(spec, settings, glance_sensor(spec, settings), features)
         self.map = Locator(spec, settings, settings.features, settings.glance_cell(spec))
         self.reader = reader_for(spec.channels * settings.scales, settings)
         self.place = None
         if settings.place and spec.sequence:
             self.place = nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, settings.features))
+        if settings.searches:
+            self.classifier = Tally(settings.features, spec.classes, settings.glimpses)
         self.register_buffer("threshold", torch.tensor(_NEVER))
 
     def rates(self) -> dict[nn.Module, float]:
@@ -67,16 +118,24 @@ class Scout(GlimpseAgent):
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:
-            nothing = seen.centre.new_zeros((seen.centre.shape[0], self.settings.features))
+            nothing = seen.centre.new_zeros((seen.centre.shape[0], self.baseline.in_features))
             return nothing, State(self.map.cells(*seen), self.map.start(seen), nothing, 0)
         evidence = self.reader(seen.glimpse)
         if self.place:
             x = seen.centre[:, :1]
             moved = (x - state.last[:, :1]) * (self.spec.width / 2 / self.spec.symbol[0])  # in symbols
             evidence = evidence + self.place(2 * torch.cat([x, moved - 1], 1))
-        if before := state.looks % self.settings.glimpses:
+        before = state.looks % self.settings.glimpses
+        if isinstance(self.classifier, Tally):
+            evidence = self.classifier.add(evidence, state.evidence if before else None, before + 1)
+        elif before:
             evidence = (evidence + before * state.evidence) / (before + 1)
-        return evidence, State(state.cells, seen.centre, evidence, state.looks + 1)
+        return evidence, State(self.map.after(state.cells, seen), seen.centre, evidence, state.looks + 1)
+
+    def without_each(self, features: Tensor) -> Tensor:
+        if not isinstance(self.classifier, Tally):
+            return super().without_each(features)
+        return self.classifier.without_each(features[:, 1:].unflatten(1, (self.spec.slots, -1))).flatten(1, 2)
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         return self.map(state.cells, state.evidence.detach(), state.last, advance).move(self.training)
@@ -97,4 +156,7 @@ class Scout(GlimpseAgent):
             unsure = trace.certainties[:, 1:-1, None].cpu() < candidates  # (batch, looks, candidates)
             right.append((trace.guesses[:, 1:, 0].cpu() == scenes.labels).gather(1, unsure.cumprod(1).sum(1)))
         accuracy = torch.cat(right).double().mean(0)
-        self.threshold.fill_(candidates[accuracy >= accuracy[-1] - self.settings.tolerance][0])
+        enough = accuracy >= accuracy[-1] - self.settings.tolerance
+        if self.settings.searches and sum(map(len, right)) * self.settings.tolerance < 1:
+            enough &= candidates >= _CAUTIOUS
+        self.threshold.fill_(candidates[enough][0])

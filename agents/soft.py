@@ -11,14 +11,38 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..attention import AdditiveAttention, SpatialTransformer, to_boxes, to_windows
-from ..attention.alignment import place_symbols, symbol_scores
 from ..attention.geometry import cell_offsets, to_shares
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Kernels, Layers, Widths
 from .base import ImageAgent, Preset, Trace, all_done, masked_mean, reading_loss
-from .parts import Tone, convolutions, strides_for, tight_crop, tone_for, toned
+from .parts import (
+    BackboneSettings,
+    Placer,
+    Tone,
+    backbone_values,
+    convolutions,
+    searching,
+    shrink_for,
+    shrunken,
+    strides_for,
+    surprise,
+    tight_crop,
+    tone_for,
+    toned,
+    whitened,
+)
 
 _CELLS = 6  # along each side of the spatial transformer's output
+_SURPRISE_CELLS = 4
+
+
+class Features(NamedTuple):
+    early: Tensor
+    """The map that the spatial transformer reads."""
+    last: Tensor
+    """`(batch, rows, columns, channels)`."""
+    prior: Tensor | None
+    """`(batch, rows, columns)`: added to the attention's logits."""
 
 
 class Reading(NamedTuple):
@@ -31,12 +55,17 @@ class Reading(NamedTuple):
 
 
 class Soft(ImageAgent):
-    class Settings(ImageAgent.Settings):
+    class Settings(BackboneSettings, ImageAgent.Settings):
         widths: Layers = (16, 32, 48, 48, 48)
         """Channels of the feature extractor's convolutions."""
         strides: Widths = (2, 2, 2)
+        """The stride of each; 1 for the rest."""
         kernels: Kernels = ()
+        """The kernel's side of each; 3 for the rest."""
         tone: Tone = "plain"
+        """`standard` evens out brightness and contrast; `local` does so round every pixel."""
+        shrink: PositiveInt = 1
+        """The image is first made this many times smaller, each way."""
         branch: PositiveInt = 2
         """The convolution whose output the spatial transformer reads."""
         transformer: Literal["symbol", "image", "off"] = "symbol"
@@ -59,6 +88,9 @@ class Soft(ImageAgent):
         placement: bool = True
         """Ours: without boxes, the sum over the label's placements teaches the attention where to look."""
         box_loss: Literal["l1", "mse"] = "l1"
+        """The error of a box: absolute (ours) or squared (the thesis)."""
+        surprise: NonNegativeFloat = 0.0
+        """Ours: the weight of the attention's prior for places that stand out, as in a search."""
         attention_loss: NonNegativeFloat = 1.0
         """The weight of the loss that draws the attention to the true box, or to the likely places."""
 
@@ -71,6 +103,7 @@ class Soft(ImageAgent):
             return self
 
     settings: Settings
+    reads_photos = True
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
@@ -84,19 +117,41 @@ class Soft(ImageAgent):
             }
             heads = {"hidden": 512, "keys": 128, "features": 1024, "transformer": "image", "box_loss": "mse"}
             return Preset(shared | layers | heads, {"rate": 1e-4, "batch_size": 64})
-        values = shared | {"strides": strides_for(spec), "tone": tone_for(spec)}
+        values = shared | {
+            "shrink": shrink_for(spec),
+            "strides": strides_for(shrunken(spec)),
+            "tone": tone_for(spec),
+        }
         values["pitch"] = spec.pitch if spec.rows == 1 else 0.0  # a new row is no step to the right
+        if searching(spec):  # most of the map is ground, so it is narrow, and a prior says where to start
+            values |= {"widths": (12, 24, 32, 32), "keys": 16, "surprise": 4.0}
+            return Preset(values, {"batch_size": 8, "weight_decay": 0.05})
         if tight_crop(spec):
             return Preset(values | {"span": (1.6, 1.35)}, {"batch_size": 16, "weight_decay": 0.12})
         return Preset(values, {"batch_size": 16, "weight_decay": 0.05})
 
+    @classmethod
+    def pretrained(cls, spec: TaskSpec) -> Preset:
+        values = backbone_values(spec) | {"widths": (64, 64), "branch": 1}
+        if values["depth"] == 32:  # the object fills a map of a few cells, which leaves nothing to find
+            values |= {"widths": (256,), "kernels": (1,), "transformer": "off", "placement": False}
+        return Preset(values)
+
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
-        channels, self.stride = settings.widths[-1], math.prod(settings.strides[: len(settings.widths)])
+        channels, backbone = settings.widths[-1], settings.make_backbone(spec.channels, settings.tone)
+        self.stride = math.prod(settings.strides[: len(settings.widths)], start=settings.shrink)
+        self.stride *= backbone.stride if backbone else 1
+        self.branch = settings.branch + bool(backbone)
         self.scale = nn.Buffer(to_shares(settings.symbol, spec.width, spec.height), persistent=False)
         self.span = nn.Buffer(torch.tensor(settings.span) * self.scale, persistent=False)
         self.feature_extractor = convolutions(
-            spec.channels, settings.widths, settings.strides, kernels=settings.kernels, leak=0.1
+            spec.channels,
+            settings.widths,
+            settings.strides,
+            kernels=settings.kernels,
+            leak=0.1,
+            backbone=backbone,
         )
 
         # The localisation network, section 4.3.
@@ -123,25 +178,33 @@ class Soft(ImageAgent):
         )
         self.classifier = nn.Linear(settings.features, spec.classes)
         self.box_head = nn.Linear(settings.features, 4) if settings.boxes else None
-        # Ours, for training alone: what each cell of the feature map would be read as.
-        self.cell_head = nn.Linear(channels, spec.end) if settings.placement and not settings.boxes else None
+        self.placer = (
+            Placer(spec, channels, self.stride) if settings.placement and not settings.boxes else None
+        )
 
     @property
     def supervision(self) -> str:
         return "labels and boxes" if self.box_head else "labels"
 
-    def extract(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The map that the spatial transformer reads, and the last: `(batch, rows, columns, channels)`."""
-        early = self.feature_extractor[: self.settings.branch](toned(images / 255, self.settings.tone))
-        return early, self.feature_extractor[self.settings.branch :](early).permute(0, 2, 3, 1)
+    def extract(self, images: Tensor) -> Features:
+        settings, prior = self.settings, None
+        pixels = self.shrunk_pixels(images, settings.shrink)
+        early = self.feature_extractor[: self.branch](toned(pixels, settings.tone))
+        last = self.feature_extractor[self.branch :](early)
+        if settings.surprise:  # on a glance of two cells to each of the map's
+            glance = F.interpolate(pixels, [2 * side for side in last.shape[2:]], mode="bilinear")
+            prior = settings.surprise * surprise(whitened(glance, _SURPRISE_CELLS), _SURPRISE_CELLS)
+            prior = F.interpolate(prior[:, None], last.shape[2:], mode="bilinear")[:, 0]
+        return Features(early, last.permute(0, 2, 3, 1), prior)
 
-    def read(self, early: Tensor, features: Tensor, stop: bool = False) -> Reading:
+    def read(self, features: Features, stop: bool = False) -> Reading:
         """Every slot's reading or, with `stop`, the readings until each image has given END."""
+        early = features.early
         if not stop:  # the heads feed nothing back, so they run once over all slots
-            contexts, log_maps = zip(*self.attend(features), strict=True)
+            contexts, log_maps = zip(*self.attend(features.last, features.prior), strict=True)
             return self.heads(early, torch.stack(contexts, 1), torch.stack(log_maps, 1))
         steps, ended = [], False
-        for context, log_map in self.attend(features):
+        for context, log_map in self.attend(features.last, features.prior):
             steps.append(self.heads(early, context[:, None], log_map[:, None]))
             if all_done(ended := ended | (steps[-1].logits[:, 0].argmax(1) == self.spec.end)):
                 break
@@ -152,7 +215,7 @@ class Soft(ImageAgent):
             None if windows[0] is None else torch.cat(windows, 1),
         )
 
-    def attend(self, features: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def attend(self, features: Tensor, standing: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
         """Each slot's attended features and log attention map, from `(batch, rows, columns, channels)`."""
         batch, rows, columns, _ = features.shape
         keys = self.keys(features)
@@ -163,7 +226,7 @@ class Soft(ImageAgent):
         last = None
         for slot in range(self.spec.slots):
             shift, prior = self.after(last, keys) if self.location else (0.0, 0.0)
-            log_map = self.attention(keys + shift, state[0], prior)
+            log_map = self.attention(keys + shift, state[0], prior if standing is None else prior + standing)
             weights = log_map.clamp(min=-40).exp()
             context = (weights.flatten(1)[:, None] @ features.flatten(1, 2))[:, 0]
             yield context, log_map
@@ -208,7 +271,7 @@ class Soft(ImageAgent):
         if self.box_head:
             shift, growth = (0.25 * self.box_head(described).float()).split(2, -1)
             windows = torch.cat([centres + 2 * shift * self.scale, growth.exp() * self.scale], -1)
-        elif self.cell_head:
+        elif self.placer:
             windows = torch.cat([centres, self.scale.expand_as(centres)], -1)
         return Reading(self.classifier(described), log_maps, windows)
 
@@ -222,11 +285,14 @@ class Soft(ImageAgent):
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
         """Equation 4.3: classification, box and attention losses."""
-        early, features = self.extract(scenes.images)
-        logits, log_maps, windows = self.read(early, features)
+        features = self.extract(scenes.images)
+        logits, log_maps, windows = self.read(features)
         figures = reading_loss(logits, scenes.labels, self.spec.scored(scenes.labels))
-        if self.cell_head:
-            cells, attention = self.placement_losses(features, log_maps, scenes.labels)
+        if self.placer:  # ours
+            spoken = self.spec.spoken(scenes.labels)[:, : self.spec.max_length]
+            where, errors = self.placer(features.last, scenes.labels, features.prior)
+            cells = masked_mean(errors, spoken)
+            attention = -masked_mean((where * log_maps[:, : self.spec.max_length]).sum((2, 3)), spoken)
             total = figures["loss"] + cells + self.settings.attention_loss * attention
             return figures | {
                 "loss": total,
@@ -236,10 +302,8 @@ class Soft(ImageAgent):
             }
         if windows is None or scenes.boxes is None:
             return figures
-        spoken, true = (
-            self.spec.spoken(scenes.labels),
-            to_windows(scenes.boxes, self.spec.width, self.spec.height),
-        )
+        true = to_windows(scenes.boxes[:, : self.spec.slots], self.spec.width, self.spec.height)
+        spoken = true[..., 2] > 0  # a class may have no box, or several: the first is taught
         miss = (windows - true) / torch.cat([2 * self.scale, self.scale])  # in symbols
         box = masked_mean((miss.square() if self.settings.box_loss == "mse" else miss.abs()).sum(-1), spoken)
         # The true mask is a bump in the box, not the whole box: its edge cells see the neighbours as well.
@@ -256,32 +320,8 @@ class Soft(ImageAgent):
         total = figures["loss"] + 2 * box + self.settings.attention_loss * attention
         return figures | {"loss": total, "reading": figures["loss"], "box": box, "attention": attention}
 
-    def placement_losses(self, features: Tensor, log_maps: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Ours: two cross-entropies against where each symbol probably is, the cells' and the attention's."""
-        assert self.cell_head
-        spec, labels = self.spec, labels[:, : self.spec.max_length]
-        log_probs, spoken = (
-            self.cell_head(features).float().log_softmax(3).permute(0, 3, 1, 2),
-            spec.spoken(labels),
-        )
-        first = None
-        if spec.start:  # a cell sees well past its own pixels, so without this all could settle to one side
-            x, y = (
-                (torch.arange(cells, device=labels.device) * self.stride - start) / (drift + size / 4)
-                for cells, start, drift, size in zip(
-                    features.shape[2:0:-1], spec.start, spec.drift, spec.symbol, strict=True
-                )
-            )
-            first = (-0.5 * (y.square()[:, None] + x.square())).clamp(min=-8)
-        pitch, height = spec.pitch / self.stride, spec.symbol[1] / self.stride
-        where = place_symbols(log_probs, labels, spoken, pitch, height, spec.rows > 1, first).posterior
-        cells = (where * symbol_scores(log_probs, labels, spoken)).sum((2, 3))
-        return -masked_mean(cells, spoken), -masked_mean(
-            (where * log_maps[:, : spec.max_length]).sum((2, 3)), spoken
-        )
-
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
-        logits, log_maps, windows = self.read(*self.extract(images), stop=True)
+        logits, log_maps, windows = self.read(self.extract(images), stop=True)
         missing = self.spec.slots - logits.shape[1]
         found = (
             None

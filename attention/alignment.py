@@ -37,7 +37,7 @@ def place_symbols(
     `log_probs` `(batch, symbols, rows, columns)` are each cell's. Each symbol stands to the right of the
     last, by a log-normal gap of median `pitch` and this `spread`, and within about a quarter of the
     symbols' `height` of its row; both are in cells. With `wraps`, it may instead start a lower line, further
-    left. `first` `(rows, columns)` is a log-prior for the first symbol, which may otherwise be anywhere.
+    left. `first` `(…, rows, columns)` is a log-prior for the first symbol, which may otherwise be anywhere.
     """
     with torch.autocast("cuda" if labels.is_cuda else "cpu", enabled=False):
         scores = symbol_scores(log_probs.float(), labels, spoken)

@@ -1,5 +1,5 @@
 """An agent that replaces the update: no REINFORCE, because the gradient flows through the sensor itself.
-That is the future work of CRAM's paper (Edel and Lausch 2016).
+Its moves are not sampled at all; for a policy that samples, agent.rule=backprop does the same.
 
 glimpsegym --plugin examples/differentiable.py compare translated-mnist --agents cram,smooth
 """

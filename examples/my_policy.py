@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from glimpsegym.agents import GlimpseAgent, Move, Pointer, register_agent
-from glimpsegym.attention import Sensor
+from glimpsegym.attention import Sensor, to_shares
 from glimpsegym.envs import Observation, TaskSpec
 
 
@@ -33,15 +33,15 @@ class Mine(GlimpseAgent):
         )
         self.core = nn.GRUCell(settings.hidden, settings.hidden)
         self.pointer = Pointer(spec, settings.hidden)
-        self.window = nn.Buffer(
-            torch.tensor(spec.symbol) / torch.tensor([spec.width, spec.height]), persistent=False
-        )
+        # Buffers move to the GPU with the agent, so that no step copies from the host.
+        self.window = nn.Buffer(to_shares(spec.symbol, spec.width, spec.height), persistent=False)
+        self.origin = nn.Buffer(torch.tensor([-1.0 if spec.sequence else 0.0, 0.0]), persistent=False)
 
     def step(self, seen: Observation, state: Any) -> tuple[Tensor, Any]:
         """Takes in one glimpse: returns features for the classifier, and the next state."""
         if state is None:  # the opening glance: map it once
-            start = seen.centre - seen.size * seen.size.new_tensor([self.spec.sequence, 0])
-            memory = seen.centre.new_zeros((len(start), self.settings.hidden))
+            start = seen.centre + self.origin
+            memory = seen.centre.new_zeros((start.shape[0], self.settings.hidden))
             return memory, (memory, self.pointer.cells(*seen), start)
         memory, cells, _ = state
         what = self.reader(seen.glimpse)
@@ -49,6 +49,6 @@ class Mine(GlimpseAgent):
         return memory + what, (memory, cells, seen.centre)
 
     def move(self, seen: Observation, state: Any, advance: bool) -> Move:
-        """Chooses the next window. REINFORCE, the baseline and the classifier are the base class's."""
+        """Chooses the next window. The classifier is the base class's, and agent.rule trains both."""
         memory, cells, last = state
         return self.pointer(cells, memory.detach(), last, self.window.expand_as(last), advance)

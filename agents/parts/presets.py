@@ -1,10 +1,13 @@
 """How the `small` presets follow from a task's spec."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from ...envs.scenes import TaskSpec
 from .tones import Tone
+
+_GLANCE_CELLS = 60_000
 
 
 def small_objects(spec: TaskSpec) -> bool:
@@ -12,9 +15,14 @@ def small_objects(spec: TaskSpec) -> bool:
     return not spec.sequence and max(spec.symbol) < min(spec.width, spec.height) / 5
 
 
+def searching(spec: TaskSpec) -> bool:
+    """Small objects that one look cannot be trusted to find: the ground is not black, or is vast."""
+    return small_objects(spec) and (spec.native or not spec.blank)
+
+
 def tiny_objects(spec: TaskSpec) -> bool:
-    """Small objects of so few pixels that every one counts."""
-    return small_objects(spec) and max(spec.symbol) <= 16
+    """Small objects of so few pixels that every one counts, on black."""
+    return small_objects(spec) and not searching(spec) and max(spec.symbol) <= 16
 
 
 def tight_crop(spec: TaskSpec) -> bool:
@@ -28,9 +36,9 @@ def wanders(spec: TaskSpec) -> bool:
 
 
 def tone_for(spec: TaskSpec) -> Tone:
-    if spec.channels == 1 and not spec.sequence:
+    if spec.channels == 1 and not spec.sequence and (spec.blank or not small_objects(spec)):
         return "plain"
-    return "local" if small_objects(spec) else "standard"
+    return "local" if small_objects(spec) and spec.blank else "standard"
 
 
 def strides_for(spec: TaskSpec) -> tuple[int, ...]:
@@ -60,8 +68,67 @@ def cell_for(spec: TaskSpec) -> float:
     return max(min(spec.symbol) / 5.6, finest, 0.5)
 
 
+def power_of_two(value: float, low: int, high: int) -> int:
+    """The nearest one, within bounds."""
+    return min(high, max(low, 2 ** round(math.log2(value))))
+
+
+def search_values(spec: TaskSpec) -> dict[str, Any]:
+    """A glance in which an object is about nine cells wide, or down to four in a vast image; a place on its
+    map for every half an object; and more looks, the more places there are."""
+    side, area = math.sqrt(spec.symbol[0] * spec.symbol[1]), spec.width * spec.height
+    cell = power_of_two(max(side / 9, min(side / 4, math.sqrt(area / _GLANCE_CELLS))), 1, 1024)
+    window = 1.8 * side
+    return {
+        "cell": cell,
+        "surprise": 4.0,
+        "map_stride": power_of_two(side / 2.3 / cell, 2, 4),
+        "keys": (12, 16, 16),
+        "glimpses": min(10, max(3, round(math.sqrt(area) / side / 2.5))),
+        "window": (window, window),
+        "patch": 32 if window > 40 else 24,
+        "reader": (16, 32, 48, 64),
+        "pooled": True,
+        "tone": tone_for(spec),
+        "policy_after": 0.25,
+    }
+
+
+def pretrained_values(spec: TaskSpec) -> dict[str, Any]:
+    """A glimpse's reader with a backbone, which wants more pixels than ours does, and one layer after it."""
+    if searching(spec):
+        looks = min(8, search_values(spec)["glimpses"])
+        return {"patch": 64, "depth": 8, "reader": (64,), "pools": (), "tone": "standard", "glimpses": looks}
+    patch = 32 * min(3, max(1, round(max(window_for(spec)) / 32)))
+    if patch == 32:
+        return {"patch": patch, "depth": 8, "reader": (64,), "pools": (), "tone": "standard"}
+    return {"patch": patch, "depth": 32, "reader": (), "pooled": True, "tone": "plain", "dropout": 0.3}
+
+
+def shrink_for(spec: TaskSpec) -> int:
+    """How far an agent that reads the whole image shrinks a large photo: to objects of about 18 pixels."""
+    return power_of_two(min(spec.symbol) / 18, 1, 64) if spec.native else 1
+
+
+def shrunken(spec: TaskSpec) -> TaskSpec:
+    """The geometry that such an agent then sees."""
+    by = shrink_for(spec)
+    symbol = spec.symbol[0] / by, spec.symbol[1] / by
+    return replace(
+        spec, width=spec.width // by, height=spec.height // by, symbol=symbol, pitch=spec.pitch / by
+    )
+
+
+def backbone_values(spec: TaskSpec) -> dict[str, Any]:
+    """For the same agents: the backbone, down to about the stride that their own layers would reach."""
+    depth = 32 if min(spec.symbol) >= 96 else min(16, max(4, math.prod(strides_for(shrunken(spec)))))
+    return {"depth": depth, "strides": (), "tone": "standard" if spec.sequence else "plain"}
+
+
 def small_values(spec: TaskSpec) -> dict[str, Any]:
     """The `small` preset's values that the hard-attention agents take from the task."""
+    if searching(spec):
+        return search_values(spec)
     values = {
         "glimpses": 1 if spec.sequence else 2,
         "window": window_for(spec),
@@ -79,6 +146,8 @@ def small_values(spec: TaskSpec) -> dict[str, Any]:
 
 
 def small_training(spec: TaskSpec) -> dict[str, Any]:
+    if searching(spec):
+        return {"batch_size": 16, "rate": 3e-3, "weight_decay": 0.05}
     return {"rate": 3e-3 if spec.sequence else 5e-3, "weight_decay": 0.15 if tiny_objects(spec) else 0.05}
 
 

@@ -9,7 +9,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...envs.usage.settings import Settings, Widths
+from ...envs.usage.settings import Widths
+from .backbones import Backbone, BackboneSettings
 from .norms import HeldNorm
 from .tones import Tone, toned
 
@@ -17,7 +18,7 @@ Norm = Literal["batch", "group", "none"]
 Patch = Annotated[int, Field(ge=5, le=256)]
 
 
-class ReaderSettings(Settings):
+class ReaderSettings(BackboneSettings):
     """Of the network that reads a glimpse."""
 
     patch: Patch = 16
@@ -28,6 +29,8 @@ class ReaderSettings(Settings):
     """Channels of the convolutions that read a glimpse."""
     pools: Widths = (2, 2)
     """The max-pool after each of them."""
+    pooled: bool = False
+    """Whether the reader keeps only each channel's maximum, and so finds an object anywhere in the window."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Of the reader's last feature map."""
     norm: Norm = "batch"
@@ -44,14 +47,18 @@ def convolutions(
     kernels: Sequence[int] = (),
     norm: Norm = "batch",
     leak: float = 0.0,
+    backbone: Backbone | None = None,
 ) -> nn.Sequential:
     """One block per width: convolution, max-pool, normalisation, ReLU. Missing strides and pools are 1,
-    and missing kernels 3. Pooling comes first so that the rest touches a quarter of the values."""
+    and missing kernels 3. Pooling comes first so that the rest touches a quarter of the values. A
+    `backbone` goes before them all."""
 
     def at(values: Sequence[int], layer: int, default: int) -> int:
         return values[layer] if layer < len(values) else default
 
-    blocks = []
+    blocks: list[nn.Module] = []
+    if backbone:
+        blocks, channels = [backbone], backbone.channels
     for layer, width in enumerate(widths):
         kernel = at(kernels, layer, 3)
         block = nn.Sequential(
@@ -96,23 +103,40 @@ class Reader(nn.Module):
         norm: Norm = "batch",
         pools: Sequence[int] = (2, 2),
         dropout: float = 0.0,
+        pooled: bool = False,
+        backbone: Backbone | None = None,
     ) -> None:
         super().__init__()
         self.tone: Tone = tone
-        self.dropout, pools = nn.Dropout(dropout), pools[: len(widths)]
-        self.convolutions = convolutions(channels, widths, pools=pools, norm=norm)
-        self.linear = nn.Linear([channels, *widths][-1] * shrunk(patch, pools) ** 2, features)
-        self.norm = nn.LayerNorm(features) if widths and norm != "none" else nn.Identity()
+        self.dropout, self.pooled, pools = nn.Dropout(dropout), pooled, pools[: len(widths)]
+        self.convolutions = convolutions(channels, widths, pools=pools, norm=norm, backbone=backbone)
+        side = 1 if pooled else shrunk(patch, [*pools, backbone.stride if backbone else 1])
+        self.linear = nn.Linear(
+            [backbone.channels if backbone else channels, *widths][-1] * side**2, features
+        )
+        self.norm = nn.LayerNorm(features) if len(self.convolutions) and norm != "none" else nn.Identity()
 
     def forward(self, patch: Tensor) -> Tensor:
         if len(self.convolutions) or self.tone != "plain":
-            patch = flat(self.convolutions(toned(patch, self.tone)))
+            patch = self.convolutions(toned(patch, self.tone))
+            patch = flat(F.max_pool2d(patch, patch.shape[2:]) if self.pooled else patch)
         return self.norm(self.linear(self.dropout(patch.flatten(1)))).relu_()
 
 
 def reader_for(channels: int, settings: ReaderSettings) -> Reader:
     s = settings
-    return Reader(channels, s.patch, s.reader, s.features, s.tone, s.norm, s.pools, s.dropout)
+    return Reader(
+        channels,
+        s.patch,
+        s.reader,
+        s.features,
+        s.tone,
+        s.norm,
+        s.pools,
+        s.dropout,
+        s.pooled,
+        s.make_backbone(channels, s.tone),
+    )
 
 
 class Context(nn.Module):

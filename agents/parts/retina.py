@@ -1,8 +1,8 @@
 """The sensor that a glimpse agent's settings describe."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ...attention import Sensor
 from ...envs.scenes import TaskSpec
@@ -21,8 +21,15 @@ class RetinaSettings(ReaderSettings, LocatorSettings):
     cell: Annotated[float, Field(ge=0.5)] | None = None
     """Pixels per cell of the opening glance at the whole image. Without it, the opening is one patch."""
 
+    @model_validator(mode="after")
+    def _search_has_a_glance(self) -> Self:
+        if self.searches and not self.cell:
+            raise ValueError("agent.surprise maps the opening glance: set agent.cell too")
+        return self
+
     def idle(self) -> dict[str, str]:
-        return super().idle() | ({"reach": "agent.scales=1"} if self.scales == 1 else {})
+        alone = {"reach": "agent.scales=1"} if self.scales == 1 else {}
+        return ReaderSettings.idle(self) | LocatorSettings.idle(self) | alone
 
     @property
     def zoom(self) -> tuple[float, float]:
@@ -40,7 +47,10 @@ def glance_sensor(spec: TaskSpec, settings: RetinaSettings) -> Sensor:
     """A sensor that opens on the whole image."""
     columns = rows = settings.patch
     if settings.cell:
-        columns, rows = (max(1, round(side / settings.cell)) for side in (spec.width, spec.height))
+        unit = settings.map_stride if settings.searches else 1
+        columns, rows = (
+            unit * max(1, round(side / settings.cell / unit)) for side in (spec.width, spec.height)
+        )
     return Sensor(settings.patch, settings.scales, settings.zoom, glance=(columns, rows))
 
 

@@ -18,5 +18,7 @@ class Reinforce(Rule):
 
     def gains(self, play: Play) -> Tensor:
         """Each move's return, less what the baseline expected before it. Only the baseline learns from it."""
+        if self.settings.reward == "marginal":  # a scene's looks are each other's baseline already
+            return play.returns
         expected = self.agent.baseline(play.features.detach())[:, :-1, 0].float()
         return play.returns - expected.reshape(play.returns.shape)

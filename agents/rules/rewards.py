@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-Reward = Literal["dense", "final", "symbol"]
+Reward = Literal["dense", "final", "symbol", "marginal"]
 
 
 def returns(
@@ -40,3 +40,14 @@ def returns(
         total = (scored & ~wrong).float().flip(1).cumsum(1).flip(1)
     counted = scored[..., None].expand(shape)
     return total[..., None].expand(shape), counted, counted & (turn == glimpses - 1)
+
+
+def marginal_returns(logits: Tensor, without: Tensor, labels: Tensor) -> Tensor:
+    """The probability of the true symbol at the end of its slot, less that `without` each look, and less
+    the mean of this over the slot's looks. Both sets of logits are `(batch, slots, glimpses, classes)`."""
+    ending, lacking = (
+        each.softmax(-1).take_along_dim(labels[..., None, None], 3)[..., 0]
+        for each in (logits[:, :, -1:], without)
+    )
+    worth = ending - lacking
+    return worth - worth.mean(2, keepdim=True)

@@ -11,7 +11,7 @@ from ...envs.scenes import Scenes
 from ...envs.usage.errors import UsageError
 from ..base import descend, masked_mean, reading_loss
 from ..parts.policies import Move, Policy
-from .rewards import returns
+from .rewards import marginal_returns, returns
 
 if TYPE_CHECKING:
     from ..glimpse import GlimpseAgent, Trajectory
@@ -70,7 +70,15 @@ class Rule:
         # The classifier feeds nothing back, so it runs once over all glimpses. Slicing its output rather
         # than its input spares copying that, forward and backward.
         logits = self.agent.classifier(features)[:, 1:].float().unflatten(1, by_slot)
-        earned, counted, read = returns(logits.detach(), labels, scored, settings.reward, settings.discount)
+        if settings.reward == "marginal":
+            with torch.no_grad():
+                without = self.agent.without_each(features).float().unflatten(1, by_slot)
+                earned = marginal_returns(logits, without, labels)
+            counted = read = scored[..., None].expand_as(earned)
+        else:
+            earned, counted, read = returns(
+                logits.detach(), labels, scored, settings.reward, settings.discount
+            )
         figures = {
             "reading": reading_loss(logits, labels[..., None], read)["loss"],
             "reward": masked_mean(earned, counted),

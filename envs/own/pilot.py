@@ -149,7 +149,7 @@ def _ink_round(
 
 
 def _bump(profile: Tensor, near: int) -> tuple[int, int]:
-    """Where the bump of `profile` that is nearest to `near` starts and stops, at a good third of its height."""
+    """Where the bump of `profile` nearest to `near` starts and stops, at about a third of its height."""
     profile = profile - profile.min()
     peak = int(
         (profile * torch.exp(-0.5 * ((torch.arange(len(profile)) - near) / (near / 4)).square())).argmax()

@@ -69,7 +69,7 @@ class Stepper:
         return self._captured() if self._capturing else self._step()
 
     def _step(self) -> dict[str, Tensor]:
-        scenes = self.agent.spec.turn_scenes(self.stream.next(self.settings.batch_size))
+        scenes = self.agent.receive(self.stream.next(self.settings.batch_size))
         mixed = self.settings.precision == "bfloat16"
         with torch.autocast(
             self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=not self._capturing

@@ -1,0 +1,139 @@
+"""Small objects in large photos, and pretrained readers."""
+
+import socket
+from dataclasses import replace
+
+import pytest
+import torch
+
+from glimpsegym.agents.checks import random_scenes
+from glimpsegym.agents.parts import Backbone, SearchMap, surprise, whitened
+from glimpsegym.agents.registry import AGENTS, RULES
+from glimpsegym.agents.scout import Tally
+from glimpsegym.attention import Photos
+from glimpsegym.attention.geometry import holds
+from glimpsegym.envs import Scenes, TaskSpec, UsageError
+
+PHOTO = TaskSpec(192, 128, 3, ("red", "blue", "none"), (12, 12), boxes=True, objects=2, native=True)
+
+
+def photos(count):
+    """A spot of either colour, or none, on a mottled grey ground."""
+    ground = torch.nn.functional.interpolate(torch.rand(count, 1, 16, 24), (128, 192), mode="bilinear")
+    images = (40 + 150 * ground + 10 * torch.rand(count, 3, 128, 192)).byte()
+    labels, boxes = torch.arange(count)[:, None] % 3, torch.zeros(count, 2, 4)
+    for row, (x, y) in enumerate(torch.randint(10, 106, (count, 2)).tolist()):
+        if row % 3 < 2:
+            images[row, 2 * (row % 3), y : y + 12, x : x + 12] = 255
+            boxes[row, 0] = torch.tensor([x, y, 12, 12])
+    return Scenes(Photos.of(images), labels, boxes)
+
+
+def build(name, spec=PHOTO, preset="small", **settings):
+    cls = AGENTS.find(name)
+    return cls.build(spec, cls.configure(spec, preset, settings)[0])
+
+
+def step(agent, scenes):
+    return agent.train().update(agent.receive(scenes), torch.optim.SGD(agent.parameters(), 0.01))["loss"]
+
+
+@pytest.mark.parametrize("name", list(AGENTS))
+def test_every_agent_trains_and_answers_on_photos(name):
+    agent, scenes = build(name), photos(3)
+    assert step(agent, scenes).isfinite()
+    assert (agent.trace(scenes).symbols < 3).all()
+
+
+@pytest.mark.parametrize("rule", list(RULES))
+def test_every_rule_trains_the_map_of_a_search(rule):
+    agent = build("scout", rule=rule, rollouts=2)
+    step(agent, photos(3))
+    assert agent.map.search.layers[-1].weight.grad.any()
+
+
+@pytest.mark.parametrize("name", ["scout", "ram", "cram", "dram"])
+def test_the_prior_alone_finds_a_spot_on_grey_and_no_place_is_seen_twice(name):
+    scenes = photos(12)
+    looks = build(name, head="prior").trace(scenes).windows[:, 1:]
+    assert holds(looks[:, 0], scenes.boxes[:, 0])[scenes.labels[:, 0] < 2].all()
+    assert not holds(looks[:, :1], looks[:, 1:]).any()
+
+
+def test_the_prior_for_what_is_not_black_needs_a_measured_black_ground():
+    small = replace(PHOTO, native=False)
+    on_black, on_grey = (build("ram", replace(small, blank=blank)).settings for blank in (True, False))
+    assert on_black.salience and not on_black.surprise and on_grey.surprise and not on_grey.salience
+
+
+def test_whitening_gives_unit_covariance():
+    mixed = (torch.rand(3, 3) + torch.eye(3)) @ torch.rand(2, 3, 32 * 32) / 4
+    white = whitened(mixed.view(2, 3, 32, 32), 4)
+    torch.testing.assert_close(
+        white.flatten(2) @ white.flatten(2).mT / 1024, torch.eye(3).repeat(2, 1, 1), atol=0.03, rtol=0
+    )
+    assert surprise(white, 4).shape == (2, 8, 8)
+
+
+@pytest.mark.parametrize("widths", [(), (4,), (4, 4, 4)])
+@pytest.mark.parametrize("stride", [2, 4, 8])
+def test_a_map_has_a_logit_for_each_place(stride, widths):
+    cells = SearchMap(1, widths, stride, 1, 0).cells(
+        torch.rand(1, 1, 16, 32), torch.zeros(1, 2), torch.ones(1, 2)
+    )
+    assert cells.keys.shape[2:] == cells.salience.shape[1:] == (16 // stride, 32 // stride)
+
+
+def test_an_answer_without_a_look_is_that_of_the_others():
+    tally, looks = Tally(5, 3, looks=3), torch.randn(3, 2, 5)
+
+    def features(chosen):
+        pooled = [None]
+        for taken, look in enumerate(chosen, 4 - len(chosen)):
+            pooled.append(tally.add(look, pooled[-1], taken))
+        return torch.stack(pooled[1:], 1)
+
+    without = tally.without_each(features(looks)[:, None])[:, 0]
+    torch.testing.assert_close(without[:, 1], tally(features(looks[[0, 2]]))[:, -1])
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    pytest.importorskip("timm", reason="needs the pretrained extra")
+
+    def refuse(*_, **__):
+        raise AssertionError("it reached for the network")
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        PHOTO,
+        TaskSpec(128, 96, 3, tuple("abc"), (128, 96), boxes=True),
+        TaskSpec(64, 24, 1, tuple("abc"), (12, 16), 3, 12, True),
+    ],
+    ids=["small", "whole", "text"],
+)
+@pytest.mark.parametrize("name", list(AGENTS))
+def test_every_agent_builds_on_a_frozen_backbone_without_the_network(name, spec, offline):
+    agent = build(name, spec, "pretrained", backbone="mobilenetv3_small_100.lamb_in1k")
+    (backbone,) = (part for part in agent.modules() if isinstance(part, Backbone))
+    before = {key: value.clone() for key, value in backbone.state_dict().items()}
+    assert step(agent, random_scenes(spec, 2)).isfinite()
+    assert all(torch.equal(value, before[key]) for key, value in backbone.state_dict().items())
+
+
+@pytest.mark.parametrize("name", ["hf-hub:someone/model", "local-dir:somewhere", "no_such_model"])
+def test_a_backbone_must_be_one_that_timm_holds(name, offline):
+    with pytest.raises(UsageError, match=r"backbone|no model"):
+        build("cnn", backbone=name)
+
+
+def test_offline_the_error_says_what_to_do(offline, monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(UsageError, match="Go online once"):
+        build("cnn", preset="pretrained").initialise()
