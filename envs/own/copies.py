@@ -127,7 +127,7 @@ class _Index:
         """Numbers that sort by label, and then put like images together: the signs of random projections.
         All sums are of small whole numbers, so every machine gets the same."""
         random = np.random.RandomState(0)
-        signs = np.resize(np.float32([1, -1]), self.coarse.shape[1])  # balanced, so that brightness cancels
+        signs = np.resize(np.array([1, -1], np.float32), self.coarse.shape[1])  # so that brightness cancels
         for _ in range(_ROUNDS):
             projections = self.coarse @ np.stack([random.permutation(signs) for _ in range(_BITS)], 1)
             bits = projections > np.median(projections[:: len(projections) // 500 + 1], 0)

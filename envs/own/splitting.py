@@ -56,8 +56,9 @@ def assign(
     family = lottery.families(pairs)
     sides = lottery.settle(family)
     if len(pairs):
-        merged, apart = (_table(classes, each) > 0 for each in (sides, lottery.settle(lottery.plain)))
-        emptied = (apart & ~merged)[:, TRAIN] | (apart.any(0) & ~merged.any(0))[:LEFT_OUT].any()
+        merged, apart = (_table(classes, each) for each in (sides, lottery.settle(lottery.plain)))
+        split_lost = ((apart.sum(0) > 0) & (merged.sum(0) == 0))[:LEFT_OUT].any()
+        emptied = ((apart > 0) & (merged == 0))[:, TRAIN] | split_lost
         if emptied.any():
             too_alike[classes[pairs[:, 0]]] |= emptied[classes[pairs[:, 0]]]
             sides = lottery.settle(family := lottery.families(pairs[~emptied[classes[pairs[:, 0]]]]))
@@ -141,16 +142,16 @@ class _Lottery:
         table = _table(np.repeat(np.arange(count + 1), np.diff(members.indptr)), side[members.indices])
         turn = np.bincount(family) + np.bincount(family, self.lots) % 1  # the smallest move first
         wanted = [TRAIN, *(split for split, share in self.shares.items() if share)]
-        for row in np.flatnonzero((table[:, wanted] == 0).any(1)):
+        for row in (*np.flatnonzero((table[:-1, wanted] == 0).any(1)), count):
             own = members.indices[members.indptr[row] : members.indptr[row + 1]]
-            for rank, split in enumerate(wanted):
+            for split in wanted:
                 for mover in () if table[row, split] else sorted(own[free[own]], key=turn.__getitem__):
                     left, its = (
                         side[mover],
                         classes.indices[classes.indptr[mover] : classes.indptr[mover + 1]],
                     )
                     spare = table[its if left == TRAIN else row, left] > 1
-                    if spare.all() or left in wanted[rank + 1 :]:
+                    if spare.all() or split == TRAIN:
                         table[its, left] -= 1
                         table[its, split] += 1
                         side[mover] = split

@@ -219,9 +219,9 @@ class OwnImages(Task):
             return scenes
         if self.spec.native:
             return augment(scenes, draws, shift=0.02, zoom=0.2, flip=self.settings.flip)
-        shift, sides = 0.05, (self.spec.width, self.spec.height)
+        shift, width, height = 0.05, self.spec.width, self.spec.height
         if self.preparation.fit == "line":  # 5% of a long line would push its first symbol out
-            shift = min(shift, 0.2 * min(sides) / max(sides))
+            shift = min(shift, 0.2 * height / width), min(shift, 0.2 * width / height)
         return augment(scenes, draws, shift, flip=self.settings.flip)
 
     def files(self, split: SplitName) -> list[str]:

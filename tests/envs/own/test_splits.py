@@ -134,6 +134,14 @@ def test_a_small_set_gets_every_split_and_each_class_where_its_count_allows(stud
     assert plenty <= classes_in(task, "val") & classes_in(task, "test")
 
 
+def test_classes_of_two_pictures_keep_their_copies_together_and_leave_some_to_validate(studio):
+    folder = studio.classes({f"kind{number}": 2 for number in range(30)})
+    for file in list(folder.rglob("*.png")):
+        copy(studio, file, file.with_suffix(".jpg"))
+    task = make_task(folder)
+    assert not straddlers(studio.sides(task), lambda name: name[:-4]) and len(task.files("val")) > 2
+
+
 def test_three_texts_are_enough_for_three_splits(studio):
     rows = [(studio.line(text), text) for text in ("ACE", "HKT", "234")]
     assert set(studio.sides(make_task(studio.table(rows))).values()) == {"train", "val", "test"}
