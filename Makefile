@@ -21,7 +21,7 @@ bench: .venv/.run
 	$(BIN)/python benchmarks/run.py
 
 results: .venv/.run
-	$(BIN)/python benchmarks/results.py
+	$(BIN)/python benchmarks/results.py $(if $(TABLES),train $(TABLES))
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,46 +1,85 @@
 """The machine that a run is on: its device, threads and memory."""
 
 import ctypes
+import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import metadata
 from typing import Any
 
 import torch
 
+from ..envs.usage.console import notice
 from ..envs.usage.errors import UsageError, unknown
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameter numbers
 
 
 def choose_device(device: str) -> torch.device:
+    """`auto` and `cuda` are the first GPU that works. With none, `auto` is the CPU."""
     name = device.lower()
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")
-    if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
+    if name != "auto" and (kind not in ("cpu", "cuda") or (index and not index.isdigit())):
         raise unknown("device", device, ("auto", "cpu", "cuda", "cuda:0"))
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+    if kind == "cpu":
+        return torch.device("cpu")
+    if name == "auto":
+        return next(working_gpus(), torch.device("cpu"))
+    if int(index or 0) >= torch.cuda.device_count():
         raise UsageError(
             f"device {name} is not there (torch sees {torch.cuda.device_count()} GPUs): use --device cpu"
         )
-    return torch.device(name)
+    gpus = filter(_works, [torch.device(name)]) if index else working_gpus()
+    if (gpu := next(gpus, None)) is None:
+        raise UsageError(f"torch cannot use {name}: install a torch and a driver for it, or use --device cpu")
+    return gpu
+
+
+def working_gpus() -> Iterator[torch.device]:
+    return filter(_works, (torch.device("cuda", index) for index in range(torch.cuda.device_count())))
+
+
+@cache
+def _works(gpu: torch.device) -> bool:
+    """torch also counts a GPU that it has no kernels for, whose driver is too old, or that is full."""
+    try:
+        torch.ones(2, device=gpu).sum().item()
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        notice(f"{gpu} failed a small test, and is not used: {cause}")
+        return False
+    return True
+
+
+def announce(devices: Iterable[torch.device], doing: str = "Training") -> None:
+    notice(f"{doing} on {', '.join(f'{one} ({_processor(one)})' for one in dict.fromkeys(devices))}.")
+
+
+def _processor(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return torch.cpu.get_capabilities()["cpu_name"]
+
+
+def hardware(device: torch.device) -> str:
+    return f"{_processor(device)}, {platform.system()} {platform.machine()}"
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def describe_machine(device: torch.device) -> dict[str, Any]:
-    processor = (
-        torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else torch.cpu.get_capabilities()["cpu_name"]
-    )
     versions = {
         name: metadata.version(name) for name in ("glimpsegym", "torch", "gymnasium", "numpy", "pillow")
     }
     return {
         "device": device.type,
         "versions": {"python": platform.python_version(), **versions},
-        "hardware": f"{processor}, {platform.system()} {platform.machine()}",
+        "hardware": hardware(device),
     }
 
 

@@ -3,7 +3,9 @@ import subprocess
 import sys
 from functools import cache
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import pooch
 import pytest
 import torch
 from hypothesis import settings
@@ -12,6 +14,7 @@ from glimpsegym.agents.checks import random_scenes
 from glimpsegym.envs import Scenes, Task, TaskSpec, make_task
 from glimpsegym.envs.storage import data_folder
 from glimpsegym.envs.tasks import gtsrb, svhn
+from glimpsegym.runners.scoring import cost
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -21,6 +24,7 @@ REAL_DATA = data_folder()
 NEEDS = {
     "mnist": "mnist/t10k-images-idx3-ubyte.gz",
     "gtsrb": "gtsrb",
+    "road-signs": "gtsdb",
     "svhn": "svhn",
     "originals": "originals",
 }
@@ -36,6 +40,31 @@ def pytest_collection_modifyitems(items):
 def scratch_data(tmp_path_factory):
     """Tests fill a cache of their own, and download nothing."""
     os.environ["GLIMPSEGYM_DATA"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_downloads():
+    """But from a server that the test itself runs."""
+    fetch = pooch.HTTPDownloader.__call__
+
+    def local(self, url, *rest, **keywords):
+        if urlsplit(url).hostname != "127.0.0.1":
+            pytest.fail(f"a test tried to download {url}")
+        return fetch(self, url, *rest, **keywords)
+
+    pooch.HTTPDownloader.__call__ = local
+
+
+@pytest.fixture(autouse=True, scope="session")
+def real_onnx_ms():
+    """An export takes seconds, so runs get no `onnx_ms` unless a test asks for `exporting`."""
+    real, cost.onnx_ms = cost.onnx_ms, lambda *_: None
+    return real
+
+
+@pytest.fixture
+def exporting(real_onnx_ms, monkeypatch):
+    monkeypatch.setattr(cost, "onnx_ms", real_onnx_ms)
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +103,8 @@ def small_task(real_data, tmp_path_factory, monkeypatch):
             monkeypatch.setattr(source, "data_folder", lambda: REAL_DATA)
             monkeypatch.setattr(svhn, "count_entries", lambda folder: 40)
             monkeypatch.setattr(gtsrb, "list_signs", few_signs)
-        return make_task(name, **({"scenes": 24} if "captcha" in name else {}))
+        few = "captcha" in name or name in ("road-signs", "megapixel-mnist")
+        return make_task(name, **({"scenes": 24} if few else {}))
 
     return make
 
@@ -110,7 +140,8 @@ class Marks(Task):
         marks, labels, _ = items.take(rows)
         corner = torch.cat([draws.integers(32), draws.integers(24)], 1)
         across, down = (
-            torch.arange(n)[:, None] == corner[:, axis, None, None] + torch.arange(9)
+            torch.arange(n, device=rows.device)[:, None]
+            == corner[:, axis, None, None] + torch.arange(9, device=rows.device)
             for axis, n in enumerate((40, 32))
         )
         images = (down[:, None].float() @ marks.float() @ across[:, None].float().mT).byte()
@@ -134,8 +165,9 @@ def root():
 
 @pytest.fixture(scope="session")
 def command():
-    """The start of a `glimpsegym` command line."""
-    return [sys.executable, "-c", "from glimpsegym.runners.cli import main; main()"]
+    """The start of a `glimpsegym` command line, whose runs get no `onnx_ms`."""
+    untimed = "from glimpsegym.runners.scoring import cost; cost.onnx_ms = lambda *_: None"
+    return [sys.executable, "-c", f"{untimed}; from glimpsegym.runners.cli import main; main()"]
 
 
 @pytest.fixture

@@ -1,19 +1,26 @@
 """What one image costs an agent at inference."""
 
 import copy
+import itertools
 import statistics
 import time
 
 import torch
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from ...agents.base import Agent
+from ...attention import pixels
 from ...envs.scenes import Scenes
-from ...envs.task import FrozenScenes
+from ...envs.task import FrozenScenes, batch_size
+from ...envs.usage.console import notice
+from ...envs.usage.errors import UsageError
 from ..machine import threads
+from .export import as_input, checked_model, open_session
 from .metrics import Metrics, Scoreboard
 
 TIMED_SCENES = 32
+_TIMED_SECONDS = 0.5
 
 
 def flops(agent: Agent, scene: Scenes) -> float:
@@ -50,9 +57,36 @@ def latency_ms(agent: Agent, scenes: Scenes) -> float:
         return 1000 * statistics.fmean(statistics.median(once(scene) for _ in range(3)) for scene in singles)
 
 
+def onnx_ms(agent: Agent, images: Tensor) -> float | None:
+    """The median time of the exported graph in ONNX Runtime: batch of one, one thread. It is None for
+    an agent that cannot be exported."""
+    if agent.given_boxes:
+        return None
+    try:
+        session = open_session(checked_model(agent, images))
+    except UsageError as error:
+        notice(f"No onnx_ms, as {str(error).splitlines()[0]}")
+        return None
+    inputs, times, spent = itertools.cycle(map(as_input, images.split(1))), [], 0.0
+    while len(times) < 5 or spent < _TIMED_SECONDS:
+        given, start = next(inputs), time.perf_counter()
+        session.run(None, given)
+        times.append(time.perf_counter() - start)
+        spent += times[-1]
+    return 1000 * statistics.median(times)
+
+
+def timed_scenes(scenes: FrozenScenes) -> Scenes:
+    """Fewer of them as images grow. Photos come decoded, with none of the sensor's set-up done."""
+    some = scenes.take(slice(min(TIMED_SCENES, batch_size(scenes.task.spec))))
+    return some._replace(images=pixels(some.images))
+
+
 def costs(agent: Agent, scenes: FrozenScenes, board: Scoreboard, timed: bool) -> Metrics:
+    some = timed_scenes(scenes)
     return {
         "flops": mean_flops(agent, scenes, board),
         "parameters": sum(weights.numel() for weights in agent.parameters()),
-        "latency_ms": latency_ms(agent, scenes.take(slice(TIMED_SCENES))) if timed else None,
+        "latency_ms": latency_ms(agent, some) if timed else None,
+        "onnx_ms": onnx_ms(agent, some.images) if timed else None,
     }

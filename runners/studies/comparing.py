@@ -1,5 +1,6 @@
 """`compare`: many runs on equal terms, and their report."""
 
+import contextlib
 import heapq
 import os
 import time
@@ -8,23 +9,21 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...envs.task import SceneStream
+from ...envs.task import FrozenScenes
 from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
-from ..machine import threads
+from ..machine import announce, threads
 from ..reporting.study import Study, report
 from ..run import Run
-from ..scoring.cost import latency_ms
+from ..scoring import cost
 from ..store.folder import METRICS, RunFolder
-from ..store.replay import load_replay
 from ..training.progress import Rows
-from ..training.step import Stepper
+from . import DEFAULT_AGENTS
 from .cluster import run_on_ray
 from .jobs import Job
 from .planning import Agents, Tasks, plan
-from .pool import run_locally, slots
-
-DEFAULT_AGENTS = "soft,ram,cram"
+from .pool import run_locally
+from .sharing import devices_of, slots, trial_stepper
 
 
 def compare(
@@ -47,7 +46,7 @@ def compare(
     Finished runs are skipped, and unfinished ones resumed. A run that fails is named in the study's
     `failures`, and does not stop the rest.
     """
-    here = slots("cpu" if ray else device, devices, jobs, 1)[0]  # refuses a wrong device before any work
+    here = devices_of("cpu" if ray else device, devices, jobs)  # refuses a wrong device before any work
     folder, planned = plan(
         tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings
     )
@@ -55,43 +54,67 @@ def compare(
     if skipped := len(planned) - len(pending):
         notice(f"{skipped} of {len(planned)} runs are finished already.")
     failures = {}
-    if pending:
-        try:
-            if not ray:
-                _fill_caches(pending)
+    try:
+        if pending:
+            places = [] if ray else _prepare(pending, here, jobs)
             with Rows([job.title for job in pending]) as rows:
                 if ray:
                     outcomes = run_on_ray(pending, ray, device, jobs, rows)
                 else:
-                    places = slots(device, devices, jobs, max(job.config.train.threads for job in pending))
                     outcomes = run_locally(pending, places, rows)
-        except KeyboardInterrupt:
-            notice("Stopped. The same command goes on from here.")
-            raise
-        failures = {job.title: outcome for job, outcome in zip(pending, outcomes, strict=True) if outcome}
+            failures = {job.title: outcome for job, outcome in zip(pending, outcomes, strict=True) if outcome}
+        failures |= _time(planned, "auto" if ray else str(here[0]))
+    except KeyboardInterrupt:
+        notice("Stopped. The same command goes on from here.")
+        raise
     for title, failure in failures.items():
         notice(f"{title} failed: {failure}")
     if len(failures) == len(planned):
         raise UsageError("every run failed")
-    for job in planned:
-        _time(job, "auto" if ray else here)
     return report(folder, failures)
 
 
-def _fill_caches(jobs: Sequence[Job]) -> None:
-    """Fills the caches here, with their progress in view, before the workers would queue for them."""
+def _prepare(jobs: Sequence[Job], devices: Sequence[torch.device], limit: int | None) -> list[str]:
+    """Fills the caches and fetches the backbones here, with their progress in view, before the workers
+    would queue for them. Returns each worker's device."""
     for task in {id(job.task): job.task for job in jobs}.values():
         for split in ("val", "test"):
             task.load(split)
+    for backbone, job in {job.config.agent_settings.get("backbone"): job for job in jobs}.items():
+        if backbone:
+            with torch.random.fork_rng(devices=[]):
+                job.config.build_agent().initialise()
+    announce(devices)
+    return slots(devices, limit, jobs)
 
 
-def _time(job: Job, device: str) -> None:
-    """Latency is measured last, and here: on one machine, with no training running."""
-    folder = RunFolder(job.path)
-    if folder.finished and (record := folder.record()).test["latency_ms"] is None:
-        agent = Run(job.path, device).agent
-        record.test["latency_ms"] = latency_ms(agent, load_replay(folder, job.config.spec).scenes)
-        folder.write(METRICS, record)
+def _time(jobs: Sequence[Job], device: str) -> dict[str, str]:
+    """Latency is measured last, and here: on one machine, with no training running. The seeds of a row
+    share one exported graph's time. Returns why any run could not be timed."""
+    records, failures = [], {}
+    for job in jobs:
+        with contextlib.suppress(UsageError):  # it failed, or the report will name it as damaged
+            records.append((job, RunFolder(job.path).record()))
+    exported = {
+        job.config.recipe: record.test.get("onnx_ms")
+        for job, record in records
+        if record.test["latency_ms"] is not None
+    }
+    for job, record in records:
+        if record.test["latency_ms"] is not None:
+            continue
+        try:
+            agent = Run(job.path, device).agent
+            scenes = cost.timed_scenes(FrozenScenes(job.task, "test", job.config.train.test_scenes))
+            if job.config.recipe not in exported:
+                notice(f"Timing {job.title}...")
+                exported[job.config.recipe] = cost.onnx_ms(agent, scenes.images)
+            times = {"latency_ms": cost.latency_ms(agent, scenes), "onnx_ms": exported[job.config.recipe]}
+            record.test.update(times)
+            RunFolder(job.path).write(METRICS, record)
+        except Exception as error:  # it runs the user's code
+            failures[job.title] = f"it could not be timed: {error}"
+    return failures
 
 
 class DryRun(NamedTuple):
@@ -119,7 +142,7 @@ def dry_run(
     _, planned = plan(
         tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings
     )
-    places = slots(device, devices, jobs, max(job.config.train.threads for job in planned))
+    places = slots(devices_of(device, devices, jobs), jobs, planned)
     variants = {job.config.recipe: job for job in planned if not RunFolder(job.path).finished}
     seconds = {recipe: _seconds(job, torch.device(places[0])) for recipe, job in variants.items()}
     runs = [
@@ -136,8 +159,7 @@ def _seconds(job: Job, device: torch.device) -> float:
     if not config.steps:
         return 60 * (config.minutes or 0)
     with threads(config.train.threads), torch.random.fork_rng(devices=[]):
-        eager = config.train.model_copy(update={"compile": False, "capture": False})
-        stepper = Stepper(config.build_agent().to(device), SceneStream(job.task, 0, device), eager)
+        stepper = trial_stepper(job, device)
         float(stepper(0.5)["loss"])
         start = time.perf_counter()
         for _ in range(3):

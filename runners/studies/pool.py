@@ -13,34 +13,20 @@ import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-
-import cloudpickle
-import torch
+from functools import partial
 
 from ...envs.usage.errors import UsageError
-from ..machine import choose_device
-from ..training.loop import Status
+from ..plugins import pack
+from ..training.loop import Status, Watcher
 from ..training.progress import Rows
 from .jobs import Job
 
 
-def slots(device: str, devices: Sequence[str] | None, jobs: int | None, threads: int) -> list[str]:
-    """The device of each worker: one per GPU, or as many as the cores hold."""
-    if jobs is not None and jobs < 1:
-        raise UsageError("--jobs must be at least 1")
-    chosen = [choose_device(f"cuda:{name}" if name.isdigit() else name) for name in devices or [device]]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    places = []
-    for one in chosen:
-        if one.type == "cpu":
-            places += ["cpu"] * max(1, cores // threads)
-        else:
-            places += (
-                [str(one)]
-                if one.index is not None
-                else [f"cuda:{n}" for n in range(torch.cuda.device_count())]
-            )
-    return places[:jobs]
+def unsent(error: Exception) -> str:
+    """Why a job never reached a worker."""
+    if isinstance(error, UsageError):
+        return str(error)
+    return f"it could not be handed to a worker ({type(error).__name__}: {error})"
 
 
 def run_locally(jobs: Sequence[Job], places: Sequence[str], rows: Rows) -> list[str | None]:
@@ -48,7 +34,6 @@ def run_locally(jobs: Sequence[Job], places: Sequence[str], rows: Rows) -> list[
     free: queue.SimpleQueue[str] = queue.SimpleQueue()
     for place in places:
         free.put(place)
-    workers: list[subprocess.Popen] = []
     stopping = threading.Event()
 
     def run(row: int) -> str | None:
@@ -59,7 +44,7 @@ def run_locally(jobs: Sequence[Job], places: Sequence[str], rows: Rows) -> list[
         }
         command = [sys.executable, "-m", f"{__package__}.worker"]
         try:
-            parcel = cloudpickle.dumps((job, place))
+            parcel = pack((job, place))
             with subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
@@ -67,8 +52,9 @@ def run_locally(jobs: Sequence[Job], places: Sequence[str], rows: Rows) -> list[
                 env=environment,
                 start_new_session=True,
             ) as worker:
-                workers.append(worker)
-                failure = _follow(worker, parcel, row, rows)
+                failure = _follow(worker, parcel, partial(rows.update, row), stopping)
+        except Exception as error:  # pickling runs the user's code, and the system may refuse a process
+            failure = unsent(error)
         finally:
             free.put(place)
         rows.end(row, "done" if not failure else "stopped" if stopping.is_set() else "failed")
@@ -80,18 +66,19 @@ def run_locally(jobs: Sequence[Job], places: Sequence[str], rows: Rows) -> list[
         finally:
             stopping.set()
             pool.shutdown(wait=False, cancel_futures=True)
-            for worker in workers:
-                with contextlib.suppress(OSError):
-                    worker.stdin.close()  # type: ignore
 
 
-def _follow(worker: subprocess.Popen, parcel: bytes, row: int, rows: Rows) -> str | None:
+def _follow(worker: subprocess.Popen, parcel: bytes, watch: Watcher, stopping: threading.Event) -> str | None:
+    """The worker sends a pulse several times a second, and stops once nobody reads it."""
     assert worker.stdin and worker.stdout
-    with contextlib.suppress(OSError, ValueError):  # if it has died, its exit code says so below
+    with contextlib.suppress(OSError), worker.stdin:  # if it has died, its exit code says so below
         worker.stdin.write(parcel)
-        worker.stdin.flush()
-    for message in map(json.loads, worker.stdout):
+    for line in worker.stdout:
+        message = json.loads(line) if line.startswith(b"{") else {}  # Python's start-up may print too
         if "failure" in message:
             return message["failure"]
-        rows.update(row, Status(*message["status"]))
+        if stopping.is_set():
+            return "it was stopped"
+        if "status" in message:
+            watch(Status(*message["status"]))
     return f"its process ended early, with code {worker.wait()}; run the command again to resume it"

@@ -1,7 +1,6 @@
-"""A local worker: takes one job on stdin, reports on stdout, and ends when its parent's pipe closes."""
+"""A local worker: takes one job on stdin, reports on stdout, and ends when its parent stops listening."""
 
 import _thread
-import contextlib
 import json
 import os
 import pickle
@@ -11,27 +10,35 @@ import threading
 import time
 import traceback
 
-
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    _thread.interrupt_main()  # the trainer saves a checkpoint
-    time.sleep(10)
-    os._exit(1)
+_PULSE = 0.2  # seconds
 
 
 def main() -> None:
-    channel = os.fdopen(os.dup(1), "w")
+    channel, turn = os.fdopen(os.dup(1), "w"), threading.Lock()
     os.dup2(2, 1)  # whatever a plug-in prints stays out of the channel
     sys.stdout = sys.stderr
 
-    def send(**message: object) -> None:
-        with contextlib.suppress(OSError):
-            print(json.dumps(message), file=channel, flush=True)
+    def send(**message: object) -> bool:
+        try:
+            with turn:
+                print(json.dumps(message), file=channel, flush=True)
+        except OSError:
+            return False
+        return True
+
+    def end_with_parent() -> None:
+        # It writes rather than reads: on Windows, a thread that waits on stdin can hang a library's loading.
+        while send():
+            time.sleep(_PULSE)
+        _thread.interrupt_main()  # the trainer saves a checkpoint
+        time.sleep(10)
+        os._exit(1)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background parent passes it on as ignored
     try:
-        job, device = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_end_with_parent, daemon=True).start()
+        parcel = sys.stdin.buffer.read()
+        threading.Thread(target=end_with_parent, daemon=True).start()
+        job, device = pickle.loads(parcel)
         send(failure=job.carry_out(device, lambda status: send(status=status)))
     except KeyboardInterrupt:
         pass

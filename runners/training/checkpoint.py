@@ -15,6 +15,8 @@ class Tally(BaseModel):
     step: int = 0
     seconds: float = 0.0
     history: list[Point] = []
+    machines: list[str] = []
+    """All the hardware that took a step."""
 
 
 def save(folder: RunFolder, stepper: Stepper, tally: Tally, best: dict[str, Tensor]) -> None:
@@ -22,8 +24,8 @@ def save(folder: RunFolder, stepper: Stepper, tally: Tally, best: dict[str, Tens
     if stepper.device.type == "cuda":
         random["cuda"] = torch.cuda.get_rng_state(stepper.device)
     groups = {"agent": stepper.agent.state_dict(), "best": best, "random": random}
-    for index, state in stepper.optimiser.state_dict()["state"].items():
-        groups[f"optimiser/{index}"] = state
+    for name, weights in stepper.agent.named_parameters():
+        groups[f"optimiser/{name}"] = stepper.optimiser.state.get(weights, {})
     tensors = {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}
     folder.write_tensors(CHECKPOINT, tensors | {"position": stepper.stream.position}, tally.model_dump())
 
@@ -34,15 +36,14 @@ def restore(folder: RunFolder, stepper: Stepper) -> tuple[Tally, dict[str, Tenso
     with folder.reading(CHECKPOINT):
         stepper.agent.load_state_dict(under("agent", tensors))
         stepper.stream.position.copy_(tensors["position"])
-        optimiser, saved = stepper.optimiser, under("optimiser", tensors)
-        for index, weights in enumerate(w for group in optimiser.param_groups for w in group["params"]):
+        parameters = dict(stepper.agent.named_parameters())
+        for key, value in under("optimiser", tensors).items():
+            name, _, moment = key.rpartition("/")
+            weights = parameters[name]
             # Fused optimisers walk raw memory, so each moment must take its parameter's layout again.
-            optimiser.state[weights] = {
-                name: torch.empty_like(weights).copy_(value)
-                if value.shape == weights.shape
-                else value.to(weights.device)
-                for name, value in under(str(index), saved).items()
-            }
+            stepper.optimiser.state[weights][moment] = (
+                value.to(weights.device) if moment == "step" else torch.empty_like(weights).copy_(value)
+            )
         torch.set_rng_state(tensors["random/cpu"])
         if stepper.device.type == "cuda" and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"], stepper.device)

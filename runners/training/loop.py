@@ -1,4 +1,4 @@
-"""The loop round the training step: budget, validation, logs and checkpoints. Then the final scores."""
+"""The loop round the training step: budget, validation, logs and checkpoints. Then the choice of weights."""
 
 import math
 import signal
@@ -13,21 +13,21 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from ...envs.scenes import SplitName
-from ...envs.task import FrozenScenes, SceneStream, Task
+from ...envs.task import Task
 from ...envs.usage.errors import UsageError
-from ..machine import keep_freed_memory, threads
-from ..scoring.cost import costs
+from ..machine import hardware, keep_freed_memory, threads
 from ..scoring.metrics import score
 from ..scoring.pictures import contact_sheet
 from ..store.config import RunConfig
-from ..store.folder import CHECKPOINT, EVENTS, METRICS, WEIGHTS, RunFolder
-from ..store.records import Point, Record
-from ..store.replay import replay_of, sample, save_replay
+from ..store.folder import CHECKPOINT, EVENTS, WEIGHTS, RunFolder
+from ..store.records import Point
+from ..store.replay import replay_of
 from . import checkpoint
+from .checkpoint import Tally
+from .feed import open_stream
+from .finish import FULL, QUICK, TALLY, finish, scenes_of
 from .step import Stepper
 
-_QUICK, _FULL = 512, 5000  # validation scenes for the curve, and for the final choice
 _TICK = 0.5  # seconds between looks at the loss
 
 
@@ -36,8 +36,11 @@ class Status(NamedTuple):
 
     share: float
     step: int
-    accuracy: float | None
     seconds_left: float | None
+    labels: float | None = None
+    """The share of whole labels right at the last validation."""
+    characters: float | None = None
+    """The share of characters, where labels have several."""
 
 
 Watcher = Callable[[Status], None]
@@ -46,8 +49,8 @@ Watcher = Callable[[Status], None]
 def complete(
     folder: RunFolder, config: RunConfig, task: Task, device: torch.device, watch: Watcher, timed: bool
 ) -> None:
-    """Trains the run in a locked `folder` from wherever it stands, and scores it. torch's threads and
-    generators are as they were afterwards."""
+    """Trains the run in a locked `folder` from wherever it stands, and scores it. Weights that were
+    once written are final. torch's threads and generators are as they were afterwards."""
     keep_freed_memory()
     gpus = [device] if device.type == "cuda" else []
     with (
@@ -56,24 +59,39 @@ def complete(
         torch.cuda.device(device if gpus else -1),
     ):
         torch.manual_seed(config.seed)
-        trainer = Trainer(folder, config, task, device)
-        trainer.fit(watch)
-        watch(Status(1.0, trainer.tally.step, trainer.tally.history[-1].character_accuracy, None))
-        trainer.finish(timed)
+        if not folder.has(WEIGHTS):
+            trainer = Trainer(folder, config, task, device)
+            trainer.fit(watch)
+            watch(trainer.status()._replace(seconds_left=None))
+            trainer.keep_best()
+            del trainer  # with its optimiser, and its data on the GPU
+        finish(folder, config, task, device, timed)
 
 
 class Trainer:
     def __init__(self, folder: RunFolder, config: RunConfig, task: Task, device: torch.device) -> None:
         self.folder, self.config, self.task = folder, config, task
-        self.agent = config.build_agent().to(device)
-        self.stepper = Stepper(self.agent, SceneStream(task, config.seed, device), config.train)
-        self.quick = self._scenes("val", _QUICK)
-        self.tally, self.best = checkpoint.Tally(), {}
-        if folder.has(CHECKPOINT):
-            self.tally, self.best = checkpoint.restore(folder, self.stepper)
+        self.agent, resumed = config.build_agent(), folder.has(CHECKPOINT)
+        if not resumed:
+            if inherited := folder.start_weights():
+                self.agent.load_state_dict(inherited)
+            else:
+                self.agent.initialise()
+        self.stepper = Stepper(self.agent.to(device), open_stream(task, config.seed, device), config.train)
+        self.quick = scenes_of(task, config, "val", QUICK)
+        self.tally, self.best = checkpoint.restore(folder, self.stepper) if resumed else (Tally(), {})
+        if self.tally.step and not self.tally.machines:
+            self.tally.machines = [config.hardware]
+        self.hardware = hardware(device)
 
-    def _scenes(self, split: SplitName, limit: int) -> FrozenScenes:
-        return FrozenScenes(self.task, split, min(limit, self.config.train.test_scenes or limit))
+    def status(self) -> Status:
+        tally, share = self.tally, min(self.share, 1)
+        status = Status(share, tally.step, tally.seconds * (1 / share - 1) if share else None)
+        if not tally.history:
+            return status
+        last = tally.history[-1]
+        characters = last.character_accuracy if self.config.spec.sequence else None
+        return status._replace(labels=last.sequence_accuracy, characters=characters)
 
     @property
     def share(self) -> float:
@@ -95,6 +113,8 @@ class Trainer:
             _deferred_stop() as stop,
         ):
             self._save(board)
+            if self.share < 1 and self.hardware not in tally.machines:
+                tally.machines.append(self.hardware)
             ticked = saved = time.monotonic()
             # The first step may compile for seconds. Counted, they would carry the rate past its warm-up.
             first = True
@@ -111,9 +131,7 @@ class Trainer:
                 if due or self.share >= 1:
                     self._validate(board)
                 if tick:
-                    accuracy = tally.history[-1].character_accuracy if tally.history else None
-                    left = tally.seconds * (1 / self.share - 1) if self.share else None
-                    watch(Status(min(self.share, 1), tally.step, accuracy, left))
+                    watch(self.status())
                 if stop.is_set() or self.share >= 1 or start - saved >= config.train.checkpoint_seconds:
                     self._save(board)
                     saved = start
@@ -152,10 +170,10 @@ class Trainer:
             self.best = self._weights()
         tally.history.append(point)
 
-    def finish(self, timed: bool) -> None:
-        """Validation scenes choose the weights. Only then is the test split opened."""
-        agent, folder, tally = self.agent, self.folder, self.tally
-        validation, last = self._scenes("val", _FULL), self._weights()
+    def keep_best(self) -> None:
+        """Validation scenes choose the weights."""
+        agent, tally = self.agent, self.tally
+        validation, last = scenes_of(self.task, self.config, "val", FULL), self._weights()
         agent.progress.fill_(1)
         candidates = [last]
         if (
@@ -168,27 +186,11 @@ class Trainer:
         for weights in candidates:
             agent.load_state_dict(weights)
             agent.calibrate(validation)
-            results.append((score(agent, validation).metrics(), self._weights()))
-        validated, weights = max(results, key=lambda result: result[0]["character_accuracy"] or 0)
-        agent.load_state_dict(weights)
-        folder.write_tensors(WEIGHTS, weights)
-
-        test = FrozenScenes(self.task, "test", self.config.train.test_scenes)
-        board = score(agent, test)
-        save_replay(folder, replay_of(agent, sample(test)))
-        record = Record(
-            test=board.metrics() | costs(agent, test, board, timed),
-            validation=validated,
-            train_accuracy=score(agent, self._scenes("train", _QUICK)).metrics()["character_accuracy"],
-            supervision=agent.supervision,
-            rule=agent.rule,
-            steps=tally.step,
-            seconds=tally.seconds,
-            history=tally.history,
-            **board.details(),
-        )
-        folder.write(METRICS, record)
-        (folder.path / CHECKPOINT).unlink()
+            # A lone candidate needs no score.
+            accuracy = score(agent, validation).metrics()["character_accuracy"] if candidates[1:] else 0
+            results.append((accuracy or 0, self._weights()))
+        self.folder.write(TALLY, tally)
+        self.folder.write_tensors(WEIGHTS, max(results, key=lambda result: result[0])[1])
 
 
 @contextmanager

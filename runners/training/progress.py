@@ -38,8 +38,13 @@ class Rows:
 
     def update(self, row: int, status: Status) -> None:
         parts = [f"step {status.step:,}"]
-        if status.accuracy is not None:
-            parts.append(f"validation accuracy {status.accuracy:.1%}")
+        if status.characters is not None:
+            parts += [
+                f"validation {status.characters:.1%} of characters",
+                f"{status.labels:.1%} of whole labels",
+            ]
+        elif status.labels is not None:
+            parts.append(f"validation {status.labels:.1%} of labels")
         left = status.seconds_left
         parts.append("scoring" if left is None else f"{int(left) // 60}:{int(left) % 60:02} left")
         self._progress.update(self._rows[row], completed=status.share, text=", ".join(parts), visible=True)

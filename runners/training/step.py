@@ -7,17 +7,19 @@ from torch import Tensor
 
 from ...agents.base import Agent
 from ...envs.task import SceneStream
+from ...envs.usage.console import notice
 from ..store.config import TrainSettings
 
 _WARM_UP, _DECAY = 0.03, 0.5  # shares of the budget
 _EAGER_STEPS = 3  # before a CUDA graph is captured
 
 
-def make_optimiser(agent: Agent, settings: TrainSettings) -> torch.optim.Optimizer:
+def make_optimiser(agent: Agent, settings: TrainSettings, capturable: bool = False) -> torch.optim.Optimizer:
     """Each group holds a `share` of the rate. Weight decay spares biases, norms and slow-learning heads."""
     shares = {weights: share for module, share in agent.rates().items() for weights in module.parameters()}
     groups: dict[tuple[float, bool], list[Tensor]] = {}
-    for weights in agent.parameters():
+    everything = [weights for weights in agent.parameters() if weights.requires_grad]
+    for weights in everything:
         decays = weights.ndim > 1 and weights not in shares
         groups.setdefault((shares.get(weights, 1.0), decays), []).append(weights)
     device = agent.progress.device
@@ -33,16 +35,15 @@ def make_optimiser(agent: Agent, settings: TrainSettings) -> torch.optim.Optimiz
     if settings.optimiser == "sgd":
         optimiser = torch.optim.SGD(described, momentum=0.9, fused=True)
     else:
-        optimiser = torch.optim.AdamW(
-            described, betas=(0.9, 0.99), fused=True, capturable=device.type == "cuda"
-        )
-    everything = list(agent.parameters())
+        optimiser = torch.optim.AdamW(described, betas=(0.9, 0.99), fused=True, capturable=capturable)
 
     def clip(*_: object) -> None:
         torch.nn.utils.clip_grad_norm_(everything, settings.clip, foreach=True)
 
     if settings.clip:
         optimiser.register_step_pre_hook(clip)
+    # A rule may step several times in one update, and autocast would go on using the weights as they were.
+    optimiser.register_step_post_hook(lambda *_: torch.clear_autocast_cache())
     return optimiser
 
 
@@ -51,11 +52,15 @@ class Stepper:
 
     def __init__(self, agent: Agent, stream: SceneStream, settings: TrainSettings) -> None:
         self.agent, self.stream, self.settings = agent, stream, settings
-        self.optimiser = make_optimiser(agent, settings)
         self.device = agent.progress.device
         if settings.compile:  # the method alone, so that the module and its saved keys stay as they are
             agent.loss = torch.compile(agent.loss, dynamic=False)
         self._capturing = settings.capture and self.device.type == "cuda" and stream.resident
+        if settings.capture and not self._capturing:
+            notice("train.capture is off: it needs a GPU that holds all the training data.")
+        self.optimiser = make_optimiser(agent, settings, capturable=self._capturing)
+        # torch's own stream for capturing belongs to whichever GPU captured first.
+        self._side = torch.cuda.Stream(self.device) if self._capturing else None
         self._replay: Callable[[], dict[str, Tensor]] | None = None
         self._steps = 0
 
@@ -66,7 +71,7 @@ class Stepper:
             group["lr"].fill_(rate * group["share"])
         if not self.agent.training:
             self.agent.train()
-        return self._captured() if self._capturing else self._step()
+        return self._captured(self._side) if self._side else self._step()
 
     def _step(self) -> dict[str, Tensor]:
         scenes = self.agent.receive(self.stream.next(self.settings.batch_size))
@@ -77,10 +82,9 @@ class Stepper:
             figures = self.agent.update(scenes, self.optimiser)
         return {name: value.detach() for name, value in figures.items()}
 
-    def _captured(self) -> dict[str, Tensor]:
+    def _captured(self, side: torch.cuda.Stream) -> dict[str, Tensor]:
         self._steps += 1
         if self._steps <= _EAGER_STEPS:  # capture wants its warm-up on a side stream
-            side = torch.cuda.Stream(self.device)
             side.wait_stream(torch.cuda.current_stream(self.device))
             with torch.cuda.stream(side):
                 figures = self._step()
@@ -89,7 +93,7 @@ class Stepper:
         if self._replay is None:
             graph = torch.cuda.CUDAGraph()
             self.optimiser.zero_grad()
-            with torch.cuda.graph(graph):
+            with torch.cuda.graph(graph, stream=side):
                 captured = self._step()  # recorded, not run
 
             def replay() -> dict[str, Tensor]:

@@ -14,7 +14,6 @@ from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import compare, dry_run
 from glimpsegym.runners.store.config import with_settings
 from glimpsegym.runners.studies.planning import plan, variants
-from glimpsegym.runners.studies.pool import slots
 
 TINY = {"task.scenes": 16, "train.batch_size": 4}
 FLAGS = ["--set", "task.scenes=16", "--set", "train.batch_size=4", "--device", "cpu"]
@@ -61,16 +60,6 @@ def test_folders_are_named_by_content_and_suit_any_system():
     names = [job.path.name for job in jobs]
     assert len(set(names)) == 6 and not any(set(name) & set(':/\\*?"<>|') for name in names)
     assert planned("ram")[0].path.name == names[0]  # one glimpse is the default
-
-
-def test_workers_fill_the_cores_and_no_more(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert [
-        len(slots("cpu", None, jobs, threads)) for jobs, threads in ((None, 1), (None, 3), (2, 1), (99, 1))
-    ] == [8, 2, 2, 8]
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
-    assert slots("cuda", None, None, 1) == ["cuda:0", "cuda:1", "cuda:2"]
-    assert slots("auto", ["0", "2"], None, 1) == ["cuda:0", "cuda:2"]
 
 
 def test_a_dry_run_lists_the_runs_and_their_time(tmp_path, cli):

@@ -17,6 +17,7 @@ from glimpsegym.agents.registry import AGENTS
 from glimpsegym.agents.scout import Scout
 from glimpsegym.envs import UsageError
 from glimpsegym.envs.registry import TASKS
+from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import load, resume, train
 from glimpsegym.runners.store.folder import CHECKPOINT, RunFolder
 from glimpsegym.runners.training.step import Stepper
@@ -84,13 +85,14 @@ def test_a_seed_gives_the_same_weights_and_leaves_torch_alone(marks, tmp_path):
     assert torch.equal(state, torch.get_rng_state()) and torch.get_num_threads() == 1
 
 
-def test_the_test_split_is_opened_only_once_the_weights_are_chosen(marks, tmp_path, monkeypatch):
-    opened, real = [], marks.load
-    monkeypatch.setattr(
-        marks,
-        "load",
-        lambda split: opened.append((split, (tmp_path / "weights.safetensors").exists())) or real(split),
-    )
+def test_test_scenes_are_made_only_once_the_weights_are_chosen(marks, tmp_path, monkeypatch):
+    opened, real = [], FrozenScenes.__init__
+
+    def spy(self, task, split, *rest):
+        opened.append((split, (tmp_path / "weights.safetensors").exists()))
+        real(self, task, split, *rest)
+
+    monkeypatch.setattr(FrozenScenes, "__init__", spy)
     train("scout", marks, steps=3, out=tmp_path, settings=QUICK)
     assert {chosen for split, chosen in opened if split == "test"} == {True}
 

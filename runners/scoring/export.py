@@ -1,0 +1,163 @@
+"""A trained agent as one ONNX file, sensor included.
+
+The agent is traced on a single image, and a `Scan` runs that graph over the batch. With every shape
+fixed, no arithmetic on shapes is left for run time, and `len(images)` in an agent does no harm.
+"""
+
+import copy
+import json
+import logging
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
+from importlib import metadata
+from io import StringIO
+from pathlib import Path
+
+import onnx
+import onnxruntime
+import torch
+from google.protobuf.message import DecodeError
+from onnx import helper
+from torch import Tensor, nn
+
+from ...agents.base import Agent
+from ...envs.own.preparing import Preparation
+from ...envs.usage.errors import UsageError, writing
+from ..store.folder import write_whole
+
+OUTPUTS = ("symbols", "confidences", "boxes")
+_PRODUCER, _OPSET = "glimpsegym", 20
+_TOLERANCES = (0, 1e-3, 0.1)  # of each output; boxes are in pixels
+
+
+class _OneImage(nn.Module):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.agent = copy.deepcopy(agent).cpu()
+        self.eval().requires_grad_(False)
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        """From `(height, width, channels)` to `OUTPUTS`, which have no batch axis either."""
+        trace = self.agent.see(image.permute(2, 0, 1)[None])
+        return tuple(output[0] for name in OUTPUTS if (output := getattr(trace, name)) is not None)
+
+
+def export(agent: Agent, preparation: Preparation, file: Path, check_images: Tensor) -> None:
+    """Writes the file, if it reads `check_images` `(batch, channels, height, width)` as the agent does."""
+    if file.exists() and not _is_ours(file):
+        raise UsageError(f"{file} is not a file that export wrote: choose another --out")
+    model = checked_model(agent, check_images)
+    steps = preparation.model_dump(mode="json") | {"direction": agent.spec.direction}
+    helper.set_model_props(
+        model, {"alphabet": json.dumps(agent.spec.alphabet), "preparation": json.dumps(steps)}
+    )
+    with writing(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(file, model.SerializeToString())
+
+
+def _is_ours(file: Path) -> bool:
+    with suppress(OSError, DecodeError):
+        return onnx.load(file, "protobuf", load_external_data=False).producer_name == _PRODUCER
+    return False
+
+
+def open_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    """On one thread of the CPU."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def as_input(images: Tensor) -> dict[str, object]:
+    return {"images": images.cpu().permute(0, 2, 3, 1).contiguous().numpy()}
+
+
+def checked_model(agent: Agent, images: Tensor) -> onnx.ModelProto:
+    if agent.given_boxes:
+        raise UsageError("this agent needs the true boxes, so it reads no new images and cannot be exported")
+    reader, images = _OneImage(agent), images.cpu()
+    try:
+        model = _over_batches(_traced(reader, images[0].permute(1, 2, 0).contiguous()))
+        given = open_session(model).run(None, as_input(images))
+    except Exception as error:  # tracing runs the user's code, and three libraries
+        raise UsageError(
+            f"this agent cannot be exported: {_cause(error)}\nIts pass must use torch operations that ONNX "
+            "has, and no `if` or loop that depends on the pixels."
+        ) from error
+    with torch.no_grad():
+        rows = [reader(image.permute(1, 2, 0)) for image in images]
+    _check([torch.as_tensor(output) for output in given], list(map(torch.stack, zip(*rows, strict=True))))
+    return model
+
+
+def _check(given: list[Tensor], expected: list[Tensor]) -> None:
+    """Rounding can break a tie the other way, so an odd answer and a few looks may differ."""
+    same = torch.stack(
+        [
+            ((one - other).abs() <= tolerance).flatten(1).all(1)
+            for one, other, tolerance in zip(given, expected, _TOLERANCES, strict=False)
+        ]
+    )
+    count, answers, anything = same.shape[1], int((~same[0]).sum()), int((~same.all(0)).sum())
+    if answers > 1 + count // 50 or anything > count // 4:
+        raise UsageError(
+            f"the exported graph differs from the run on {anything} of {count} images, and was not kept.\n"
+            "The agent's pass must be deterministic, and keep nothing from one call to the next."
+        )
+
+
+def _traced(reader: _OneImage, image: Tensor) -> onnx.ModelProto:
+    with _quiet():
+        program = torch.onnx.export(
+            torch.export.export(reader, (image,), strict=False), opset_version=_OPSET, verbose=False
+        )
+    assert program is not None
+    model = program.model_proto
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        part.ClearField("metadata_props")  # stack traces, with this machine's paths
+    return model
+
+
+def _over_batches(single: onnx.ModelProto) -> onnx.ModelProto:
+    def batched(name: str, value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+        kind = value.type.tensor_type
+        shape = ["batch", *(axis.dim_value or None for axis in kind.shape.dim)]
+        return helper.make_tensor_value_info(name, kind.elem_type, shape)
+
+    body = single.graph
+    outputs = [batched(name, value) for name, value in zip(OUTPUTS, body.output, strict=False)]
+    scan = helper.make_node("Scan", ["images"], OUTPUTS[: len(outputs)], body=body, num_scan_inputs=1)
+    return helper.make_model(
+        helper.make_graph([scan], "agent", [batched("images", body.input[0])], outputs),
+        opset_imports=single.opset_import,
+        functions=single.functions,
+        ir_version=single.ir_version,
+        producer_name=_PRODUCER,
+        producer_version=metadata.version("glimpsegym"),
+    )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters report on their own insides, and print whole graphs when they fail."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _cause(error: BaseException) -> str:
+    """The first line of the innermost error, and the agent's line that it came from."""
+    frames = traceback.extract_tb(error.__traceback__)
+    while error.__cause__:
+        error = error.__cause__
+    text = (str(error).strip() or type(error).__name__).splitlines()[0][:160]
+    own = [f for f in frames if f.filename != __file__ and "site-packages" not in f.filename and f.line]
+    return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text

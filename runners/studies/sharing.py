@@ -1,0 +1,80 @@
+"""How many runs train at once, and on which devices."""
+
+import contextlib
+import gc
+from collections.abc import Callable, Sequence
+from itertools import chain, zip_longest
+
+import torch
+
+from ...envs.task import FrozenScenes, SceneStream
+from ...envs.usage.console import notice
+from ...envs.usage.errors import UsageError
+from ..machine import choose_device, cores, working_gpus
+from ..training.step import Stepper
+from .jobs import Job
+
+_MOST_PER_GPU = 4
+_CONTEXT = 1 << 30  # bytes allowed for a process's own hold on a GPU
+_HEADROOM = 1.5
+
+
+def devices_of(device: str, devices: Sequence[str] | None, limit: int | None) -> list[torch.device]:
+    """`auto` and `cuda` stand for every GPU that works."""
+    if limit is not None and limit < 1:
+        raise UsageError("--jobs must be at least 1")
+    found = []
+    for name in devices or [device]:
+        one = choose_device(f"cuda:{name}" if name.isdigit() else name)
+        found += working_gpus() if one.type == "cuda" and name.isalpha() else [one]
+    return list(dict.fromkeys(found))
+
+
+def slots(devices: Sequence[torch.device], limit: int | None, jobs: Sequence[Job]) -> list[str]:
+    """The device of each worker. Every GPU gets one before any gets two."""
+    workers = max(1, cores() // max(job.config.train.threads for job in jobs))
+    gpus = [one for one in devices if one.type == "cuda"]
+    each = 0
+    if gpus:
+        each = runs_per_gpu(jobs, len(gpus), limit, lambda: min(workers // len(gpus), room(jobs, gpus)))
+    places = [[str(one)] * (each if one in gpus else workers) for one in devices]
+    return list(filter(None, chain(*zip_longest(*places))))[:limit]
+
+
+def runs_per_gpu(jobs: Sequence[Job], gpus: int, limit: int | None, fitting: Callable[[], int]) -> int:
+    """`limit` is `--jobs`. Without it, `fitting` is asked how many a GPU has room for."""
+    if len(jobs) <= gpus:
+        return 1
+    if not all(job.config.steps for job in jobs):
+        if (limit or 0) > gpus:
+            notice("Timed runs keep a GPU each, so that their minutes are equal: give --steps to share one.")
+        return 1
+    return -(-limit // gpus) if limit else max(1, min(_MOST_PER_GPU, fitting()))
+
+
+def room(jobs: Sequence[Job], gpus: Sequence[torch.device]) -> int:
+    """How many of the hungriest job fit in the fullest GPU's free memory."""
+    peak = max(_peak_bytes(job, gpus[0]) for job in {job.config.recipe: job for job in jobs}.values())
+    return int(min(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus) / (_HEADROOM * peak + _CONTEXT))
+
+
+def _peak_bytes(job: Job, gpu: torch.device) -> int:
+    torch.cuda.reset_peak_memory_stats(gpu)
+    with contextlib.suppress(Exception), torch.random.fork_rng([gpu]):  # its worker will say why it fails
+        _rehearse(job, gpu)
+    gc.collect()
+    torch.cuda.empty_cache()
+    return torch.cuda.max_memory_reserved(gpu)
+
+
+def _rehearse(job: Job, gpu: torch.device) -> None:
+    stepper = trial_stepper(job, gpu)
+    stepper(0.5)
+    stepper.agent.trace(next(iter(FrozenScenes(job.task, "val"))))
+
+
+def trial_stepper(job: Job, device: torch.device) -> Stepper:
+    """For a few steps of the job that nothing is kept of."""
+    eager = job.config.train.model_copy(update={"compile": False, "capture": False})
+
+    return Stepper(job.config.build_agent().to(device), SceneStream(job.task, 0, device), eager)
