@@ -6,6 +6,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from ...envs.registry import TASKS
 from ...envs.usage.console import command_line
 from ..store.config import RunConfig, with_settings
 from .figures import INK, Chart
@@ -57,7 +58,10 @@ def commands(board: Board) -> list[str]:
         if config.parent:
             start = [*config.plugin_flags, "train", config.agent, config.task, "--from", config.parent.path]
             flags = _flags(config, config.overrides)
-            continued += [[*start, "--seed", str(result.config.seed), *flags] for result in row.results]
+            continued += [
+                [*start, "--seed", str(one.seed), *flags, "--out", f"runs/again/{run.path.name}"]
+                for run, one, _ in row.results
+            ]
         else:
             agent, sets = _agent_words(config)
             flags = (
@@ -67,7 +71,14 @@ def commands(board: Board) -> list[str]:
             )
             groups.setdefault(((*config.plugin_flags, "compare", config.task), flags), {})[agent] = None
     compared = [[*start, "--agents", ",".join(agents), *flags] for (start, flags), agents in groups.items()]
-    return [command_line(["glimpsegym", *words]) for words in (*compared, *continued)]
+    lines = [command_line(["glimpsegym", *words]) for words in (*compared, *continued)]
+    config = board.rows[0].config
+    registered = "task" in config.plugins and config.plugins["task"].file
+    if lines and not (registered or config.task in TASKS or Path(config.task).is_absolute()):
+        lines.insert(
+            0, "# This task was made in Python: make it again, and pass it to `compare` with these arguments."
+        )
+    return lines
 
 
 def _machines(rows: list[Row]) -> list[str]:

@@ -146,7 +146,7 @@ def test_two_tasks_of_text_and_of_photos_without_boxes(tmp_path, visit):
         .repeat_interleave(20, 2)
         .repeat_interleave(20, 3)
     )
-    photos = from_tensors(images, ["day", "night"] * 6, name="photos", symbol="16x16")
+    photos = from_tensors(images, ["day", "night"] * 6, name="photos", settings={"symbol": "16x16"})
     train(
         "ram",
         photos,

@@ -7,6 +7,7 @@ import torch
 
 from glimpsegym.runners import Study, report, train
 from glimpsegym.runners.reporting.outputs import LEDGER, write_outputs
+from glimpsegym.runners.reporting.page import commands
 from glimpsegym.runners.store.folder import RunFolder
 from glimpsegym.runners.store.replay import load_replay, save_replay
 
@@ -83,6 +84,16 @@ def test_rows_that_kept_different_scenes_are_shown_on_those_that_they_share(clon
     save_replay(folder, load_replay(folder, folder.config().spec).take(torch.tensor([9, 2, 5])))
     (_, soft), (_, ram) = Study(tmp_path)._boards[0].replays
     assert soft.size == 3 and torch.equal(soft.scenes.images, ram.scenes.images)
+
+
+def test_the_commands_name_a_parent_and_a_task_that_no_command_can_make(clone, tmp_path):
+    clone("soft", [0.9, 0.9])
+    clone(
+        "ram", [0.9], parent={"path": "first", "budget": "9 min", "steps": 9, "seconds": 540, "weights": "w"}
+    )
+    note, compared, continued = commands(Study(tmp_path)._boards[0])
+    assert "made in Python" in note and "--agents soft --seeds 2 --steps 4" in compared
+    assert continued.startswith("glimpsegym train ram") and "--from first --seed 0 --steps 4" in continued
 
 
 @pytest.mark.slow
