@@ -30,9 +30,7 @@ class Traced:
         if self._floats is None:
             sums = self._cropped_sums(centres, sizes, columns, rows)
         else:  # every operation here costs about as much as the products, so they are few
-            down = _weights(centres, sizes, 1, rows, self._height).reshape(
-                -1, 1, windows * rows, self._height
-            )
+            down = _weights(centres, sizes, 1, rows, self._height).flatten(2, 3)
             across = _weights(centres, sizes, 0, columns, self._width)
             lines = (down @ self._floats).reshape(-1, self._channels, windows, rows, self._width)
             sums = (lines @ across.mT).transpose(1, 2)
@@ -66,46 +64,51 @@ class Traced:
         return (means + 0.5).floor().reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
 
     def _cropped_sums(self, centres: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
-        """The crops are as large as the batch's largest window, which is known only as the graph runs."""
-        cells = sizes.reshape(-1, 2) * sizes.new_tensor([self._width / columns, self._height / rows])
-        side = 2.0 ** areas.window_levels(cells, self._top)[:, None]
-        most = _count(side)
-        # Each pixel of a level is gathered as `most × most` of the photo's, which finer levels repeat.
-        within = (torch.arange(most) % side.long())[..., None]
-        edges, places = [], []
-        for axis, (count, pixels) in enumerate([(columns, self._width), (rows, self._height)]):
-            bounds = areas.cell_edges(centres[..., axis, None], sizes[..., axis, None], count)
-            bounds = (bounds.reshape(-1, count + 1).clamp(-1.0, 1.0) + 1) * (pixels / 2 / side)
-            first = bounds[:, :1].floor()
-            edges.append(bounds - first)
-            starts = (first + torch.arange(_count(edges[-1][:, -1].floor() + 1))) * side
-            places.append((starts.long()[:, None] + within).clamp(max=pixels - 1))  # (windows, most, crop)
-        windows = sizes.shape[1]
-        photo = torch.arange(self.shape[0])[:, None].expand(-1, windows).reshape(-1, 1, 1)
-        lines = (photo * self._height + places[1]) * self._width
-        indices = lines[:, :, None, :, None] + places[0][:, None, :, None, :]
+        """The crops are as large as the batch's largest window, which is known only as the graph runs.
+
+        Such sizes make tracing slow, so both axes share each operation, and nothing of that size is reshaped.
+        """
+        sides, cells = np.array([[self._width], [self._height]]), np.array([[columns], [rows]])
+        steps = (2 * np.arange(cells.max() + 1) / cells - 1).clip(max=1)
+        bounds = (centres[..., None] + sizes[..., None] * _constant(steps)).clamp(-1.0, 1.0) + 1
+        levels = areas.window_levels(sizes * _constant((sides / cells).T), self._top)
+        side = (2.0**levels).reshape(-1, 1, 1)
+        bounds = bounds.reshape(-1, *steps.shape) * _constant(sides / 2) / side  # (windows, axis, edge)
+        first = bounds[..., :1].floor()
+        edges = bounds - first
+        crop = _range(edges.max() + 1)
+        weights = _differences(int(cells.max())) @ (edges[..., None] - crop).clamp(0.0, 1.0) * side[..., None]
+        # A level's pixel is the mean of as many of the photo's as the coarsest needs: finer ones repeat theirs.
+        within = _range(side.max()).fmod(side) if self._top else torch.zeros(1)
+        places = ((first + crop) * side)[:, :, None] + within[..., None]  # (windows, axis, within, crop)
+        xs, ys = places.minimum(_constant(sides[..., None] - 1)).long().unbind(1)
+        photo = torch.arange(self.shape[0])[:, None].expand(-1, sizes.shape[1]).reshape(-1, 1, 1)
+        indices = ((photo * self._height + ys) * self._width)[:, :, None, :, None] + xs[:, None, :, None]
         flat = self._images.permute(0, 2, 3, 1).reshape(-1, self._channels)
-        crops = torch.embedding(flat, indices).float().flatten(1, 2).mean(1)
-        sums = areas.cell_sums((crops + 0.5).floor(), *edges) * (side * side)[..., None, None]
-        return sums.reshape(-1, windows, self._channels, rows, columns)
+        crops = (torch.embedding(flat, indices).float().mean((1, 2)) + 0.5).floor().permute(0, 3, 1, 2)
+        sums = weights[:, 1:, :rows] @ crops @ weights[:, :1, :columns].mT
+        return sums.reshape(-1, sizes.shape[1], self._channels, rows, columns)
 
 
-def _count(values: Tensor) -> int:
-    count = values.max().long().item()
+def _range(stop: Tensor) -> Tensor:
+    count = stop.long().item()
     torch._check(count >= 1)
-    return count  # type: ignore
+    return torch.arange(count).float()
+
+
+def _differences(cells: int) -> Tensor:
+    """The matrix that takes each edge's row from the next."""
+    return _constant(np.diff(np.eye(cells + 1), axis=0))
 
 
 def _weights(centres: Tensor, sizes: Tensor, axis: int, cells: int, pixels: int) -> Tensor:
     """`areas.overlaps` along one whole axis: `(batch, 1, windows, cells, pixels)`."""
-    steps, places = (
-        part.ravel() for part in np.meshgrid(np.linspace(-1, 1, cells + 1), np.arange(pixels), indexing="ij")
-    )
+    steps, places = np.linspace(-1, 1, cells + 1).repeat(pixels), np.tile(np.arange(pixels), cells + 1)
     along = np.eye(2)[:, axis, None] * pixels / 2
     # How far each edge is past the start of each pixel is linear in the window.
     past = sizes @ _constant(along * steps) + (centres @ _constant(along) + _constant(pixels / 2 - places))
     covered = past.clamp(0.0, 1.0).reshape(-1, 1, sizes.shape[1], cells + 1, pixels)
-    return _constant(np.diff(np.eye(cells + 1), axis=0)) @ covered
+    return _differences(cells) @ covered
 
 
 def _fixed_weights(centre: float, size: float, cells: int, pixels: int, side: int) -> Tensor:
