@@ -78,7 +78,7 @@ class Traced:
         edges = bounds - first
         crop = _range(edges.max() + 1)
         weights = _differences(int(cells.max())) @ (edges[..., None] - crop).clamp(0.0, 1.0) * side[..., None]
-        # A level's pixel is the mean of as many of the photo's as the coarsest needs: finer ones repeat theirs.
+        # Every window gathers as many pixels per pixel of its level as the coarsest: finer ones repeat.
         within = _range(side.max()).fmod(side) if self._top else torch.zeros(1)
         places = ((first + crop) * side)[:, :, None] + within[..., None]  # (windows, axis, within, crop)
         xs, ys = places.minimum(_constant(sides[..., None] - 1)).long().unbind(1)

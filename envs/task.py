@@ -79,13 +79,13 @@ class FrozenScenes:
         if not total:
             raise UsageError(f"{task.name} has no {split} scenes")
         count = min(total, limit or total)
-        self._rows = torch.arange(count) * total // count  # spread out, as files often come sorted by class
+        self.rows = torch.arange(count) * total // count  # spread out, as files often come sorted by class
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def take(self, positions: Tensor | slice) -> Scenes:
-        rows = self._rows[positions]
+        rows = self.rows[positions]
         return self.task.compose(self._items, rows, Draws(rows + self._key), False)
 
     def __iter__(self) -> Iterator[Scenes]:

@@ -53,7 +53,7 @@ def finish(folder: RunFolder, config: RunConfig, task: Task, device: torch.devic
 def _list_answers(folder: RunFolder, files: list[str], test: FrozenScenes, board: Scoreboard) -> None:
     rows = [
         (files[row], label, answer, round(confidence, 4))
-        for row, (label, answer, confidence) in zip(test._rows.tolist(), board.answers(), strict=True)
+        for row, (label, answer, confidence) in zip(test.rows.tolist(), board.answers(), strict=True)
     ]
     write_whole(folder.path / ANSWERS, UTF8_MARK + csv_text(("file", "label", "answer", "confidence"), rows))
 

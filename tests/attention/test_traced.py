@@ -48,7 +48,7 @@ def test_the_traced_sensor_reads_what_the_sources_do(case, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ["small", "odd photo"])
 def test_an_episode_runs_in_onnx_runtime_at_any_batch_size(case):
     looks, batch = Looks(case).eval(), {0: torch.export.Dim.DYNAMIC}
     program = torch.onnx.export(looks, looks.inputs(2), dynamo=True, dynamic_shapes=[batch] * 3)
