@@ -225,6 +225,11 @@ def test_an_exports_splits_are_kept(tmp_path, image, files):
     assert all(e.split in str(e.source.relative_to(tmp_path)) for e in examples)
 
 
+@pytest.mark.parametrize("writer", [as_coco, as_yolo])
+def test_the_list_that_a_set_was_converted_from_may_lie_beside_it(tmp_path, writer):
+    assert read(tmp_path, writer(PHOTOS) | {"images/gt.txt": CORNERS(PHOTOS)["t.csv"]}) == RIGHT
+
+
 def test_yolo_splits_may_be_lists(tmp_path):
     lists = {"train.txt": "./images/0.png\n./images/1.png\n./images/3.png", "val.txt": "./images/2.png"}
     read(tmp_path, as_yolo(PHOTOS) | lists)

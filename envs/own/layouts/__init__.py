@@ -94,7 +94,8 @@ def _read_folder(root: Path, settings: LabelSettings, config: Path | None = None
         )
     tree, files = Tree(root, found.images, settings), found.rest
     if config:
-        files = [file for file in files if not file.lower().endswith((".yaml", ".yml"))] + [str(config)]
+        rivals = (".yaml", ".yml", ".csv", ".tsv", *JSON)
+        files = [file for file in files if not file.lower().endswith(rivals)] + [str(config)]
     sheets, read = _find_sheets(tree, files, settings)
     notes = []
     if sheets and not _folders_say_it(tree, sheets, settings):

@@ -59,8 +59,8 @@ def find_sheets(tree: Tree, files: Sequence[str], settings: LabelSettings) -> tu
             sheets[file.relative_to(tree.root)] = sheet
     if sheets:
         return _with_splits(sheets, settings), {str(tree.root / file) for file in sheets}
-    if sheet := read_sidecars(images, pairs, others, by_class and settings.labels_from == "auto", settings):
-        return [sheet], {file for kind in ("txt", "xml") for file in pairs.get(kind, {}).values()}
+    if singles := read_sidecars(images, pairs, others, by_class and settings.labels_from == "auto", settings):
+        return [singles[0]], set(singles[1])
     if doubts and (not by_class or settings.labels_from != "auto"):
         raise doubts[0]
     if not by_class and settings.labels == "auto":

@@ -9,7 +9,7 @@ from ...usage.errors import UsageError
 from ..examples import LabelSettings
 from .columns import Lines, image_column, key, label_columns, read_rows
 from .delimited import SEPARATORS, read_cells
-from .sheets import IMAGE_ENDING, OnlyNames, Sheet, is_image
+from .sheets import IMAGE_ENDING, NoLabels, OnlyNames, Sheet, is_image
 
 _PATH = re.compile(rf"(.*?{IMAGE_ENDING})(?:\s+(.*))?")
 _AFTER_PATH = re.compile(rf'{IMAGE_ENDING}"?( *[{SEPARATORS}]| |$)')
@@ -51,7 +51,7 @@ def read_list(file: Path, text: str, settings: LabelSettings) -> Sheet | None:
         raise OnlyNames(f"{file} names images, but gives no labels: put each one's text after its path")
     wide = sum(any(row[2:]) for _, row in rows) > len(rows) / 2
     if wide or (settings.labels != "text" and hold_boxes([" ".join(row[1:]) for _, row in rows[:_SAMPLE]])):
-        raise UsageError(
+        raise NoLabels(
             f"{file} has no header, and more than a label after each image ({lines[0][1][:60]}): name its "
             "columns in order, as in --set task.columns=image,left,top,right,bottom,class"
             + ("" if wide else ". If all that is the text, --set task.labels=text")

@@ -13,7 +13,7 @@ from .sheets import IMAGE_ENDING, Row, Sheet, is_image, read_text
 from .split_names import split_in, words
 from .transcripts import read_transcripts
 from .voc import read_voc
-from .yolo import is_yolo, read_config, read_yolo
+from .yolo import is_yolo, read_config, read_names, read_yolo
 
 if TYPE_CHECKING:
     from ...scenes import SplitName
@@ -66,28 +66,34 @@ def read_sidecars(
     others: Sequence[str],
     captions: bool,
     settings: LabelSettings,
-) -> Sheet | None:
-    """`others` are the files that belong to no one image. With `captions`, a plain `.txt` is no label."""
+) -> tuple[Sheet, list[str]] | None:
+    """What the pairs say, and the files that were read.
+
+    `others` are the files that belong to no one image. With `captions`, a plain `.txt` is no label.
+    """
     files = pairs.get("txt", {})
     texts = {image: read_text(file, settings).strip() for image, file in files.items()}
-    configs = {}
+    configs, names = {}, {}
     if sum(map(is_yolo, texts.values())) > sum(map(bool, texts.values())) / 2:
-        configs = {
-            file: read_config(file, settings) for file in others if file.lower().endswith((".yaml", ".yml"))
-        }
-        configs = {file: config for file, config in configs.items() if config}
-        sheet = read_yolo(files, texts, configs, others, settings)
+        yamls = (file for file in others if file.lower().endswith((".yaml", ".yml")))
+        configs = {file: config for file in yamls if (config := read_config(file, settings))}
+        names = read_names(configs, others, settings)
+        sheet = read_yolo(files, texts, names, any("kpt_shape" in config for config in configs.values()))
         if (
             settings.unlisted == "auto"
         ):  # YOLO's way to say that there is no object, but not of a whole folder
             homes = {os.path.dirname(image) for image in files}
             sheet.rows.extend(Row(i, "") for i in images if i not in files and os.path.dirname(i) in homes)
-    elif not (sheet := read_voc(pairs["xml"], settings) if "xml" in pairs else None):
+    elif sheet := "xml" in pairs and read_voc(pairs["xml"], settings):
+        files = pairs["xml"]
+    else:
         certain = any(file.lower().endswith(".gt.txt") for file in files.values())
         if not certain and (captions or len(files) < len(images) / 2):
             return None
         sheet = read_transcripts(files, texts, settings)
-    return _with_splits(sheet, configs, others, settings) if settings.path_splits else sheet
+    if settings.path_splits:
+        sheet = _with_splits(sheet, configs, others, settings)
+    return sheet, [*files.values(), *names]
 
 
 def _with_splits(

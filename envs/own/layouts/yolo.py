@@ -17,6 +17,8 @@ from .sheets import Box, Row, Sheet, read_text
 _LINE = re.compile(r"\d+(\.0+)?(\s+-?\d*[.,]?\d+([eE][-+]?\d+)?){4,}")
 _NAMES = re.compile(r"(?i)classes\.txt|labels\.txt|.*\.names|_darknet\.labels")
 _MARGIN = 0.1  # by which a share may pass the image's edge
+Names = dict[str, dict[str, str]]
+"""For each file that names the classes, each number's name."""
 
 
 def is_yolo(text: str) -> bool:
@@ -34,26 +36,22 @@ def read_config(file: str | Path, settings: LabelSettings) -> dict[str, Any]:
     return config if isinstance(config, dict) and isinstance(config.get("names"), list | dict) else {}
 
 
-def read_yolo(
-    pairs: dict[str, str],
-    texts: dict[str, str],
-    configs: dict[str, dict[str, Any]],
-    others: Sequence[str],
-    settings: LabelSettings,
-) -> Sheet:
-    """`pairs` gives each image's file, and `texts` its lines. `configs` or `others` name the classes."""
+def read_names(configs: dict[str, dict[str, Any]], files: Sequence[str], settings: LabelSettings) -> Names:
+    """From the configs, or else from those of `files` that list a class a line."""
     lists = {file: config["names"] for file, config in configs.items()} or {
         file: read_text(file, settings).strip().splitlines()
-        for file in others
+        for file in files
         if _NAMES.fullmatch(os.path.basename(file))
     }
-    names = {
-        file: {
-            str(id): str(name).strip()
-            for id, name in (dict(enumerate(v)) if isinstance(v, list) else v).items()
-        }
-        for file, v in lists.items()
-    }
+    names = {}
+    for file, given in lists.items():
+        numbered = enumerate(given) if isinstance(given, list) else given.items()
+        names[file] = {str(id): str(name).strip() or str(id) for id, name in numbered}
+    return names
+
+
+def read_yolo(pairs: dict[str, str], texts: dict[str, str], names: Names, keypoints: bool) -> Sheet:
+    """`pairs` gives each image's file, and `texts` its lines. With `keypoints`, those follow each box."""
 
     @cache
     def nearest(folder: str) -> str | None:
@@ -64,7 +62,6 @@ def read_yolo(
             raise UsageError(f"{best[0]} and {other} name the classes differently: keep one")
         return best[0] if best else None
 
-    keypoints = any("kpt_shape" in config for config in configs.values())
     rows = []
     for image, text in texts.items():
         source = nearest(os.path.dirname(pairs[image]))
