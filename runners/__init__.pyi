@@ -1,7 +1,10 @@
+from .describing import describe as describe
 from .plugins import load_plugin as load_plugin
+from .plugins import new_agent as new_agent
+from .predicting import Prediction as Prediction
+from .predicting import Predictions as Predictions
 from .reporting.study import Study as Study
 from .reporting.study import report as report
-from .run import Prediction as Prediction
 from .run import Run as Run
 from .run import load as load
 from .studies.comparing import compare as compare

@@ -1,23 +1,19 @@
 """The command line. Each command parses, calls one library function and prints. Torch is imported only
 by the commands that need it."""
 
-import dataclasses
 import io
-import json
 import signal
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
 from .. import runners
-from ..agents.registry import AGENTS
-from ..envs.registry import TASKS
 from ..envs.usage.console import notice, printable
-from ..envs.usage.errors import UsageError
+from ..envs.usage.errors import UsageError, out_of_memory
+from .printing import print_metrics, print_names, print_plan, print_predictions, print_study, stdout
+from .studies import DEFAULT_AGENTS
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -26,7 +22,8 @@ app = typer.Typer(
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Steps = Annotated[int | None, typer.Option(help="Training steps per run. Only this budget repeats exactly.")]
 Minutes = Annotated[float | None, typer.Option(help="Minutes of training per run.  [default: 3]")]
-Preset = Annotated[str, typer.Option(help="small, or paper for the published sizes and rule.")]
+_PRESETS = "small; paper, for the published sizes and rule; or pretrained, for a reader from timm."
+Preset = Annotated[str, typer.Option(help=_PRESETS)]
 Sets = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="K=V", help="agent.NAME=V, task.NAME=V or train.NAME=V; repeats."),
@@ -35,29 +32,23 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def _stdout() -> Console:
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 250  # a pipe has no edge to wrap at
-    return console
-
-
 def _settings(pairs: list[str] | None) -> dict[str, str]:
     if wrong := [pair for pair in pairs or () if "=" not in pair]:
         raise UsageError(f"--set takes NAME=VALUE, as in agent.glimpses=4; got {wrong[0]!r}")
     return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs or ())}
 
 
-def _print_metrics(metrics: dict) -> None:
-    for name, value in metrics.items():
-        if value is not None:
-            print(f"{name:20} {value:,.0f}" if value >= 100 else f"{name:20} {value:.4g}")
+def _load(run: Path, device: str) -> "runners.Run":
+    from .machine import announce
+
+    loaded = runners.load(run, device)
+    announce([loaded.device], "Running")
+    return loaded
 
 
-def _print_study(study: "runners.Study") -> None:
-    _stdout().print(study)
-    notice(f"Open {study.path / 'report.html'} for the curves and the replay.")
-    if study.failures:
+def _end_study(study: "runners.Study") -> None:
+    print_study(study)
+    if study.failures or study.problems:
         raise typer.Exit(1)
 
 
@@ -65,7 +56,7 @@ def _print_study(study: "runners.Study") -> None:
 def options(
     plugin: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="A Python file with your agents or tasks; repeats."),
+        typer.Option(metavar="FILE", help="Run this Python file, for its agents, tasks or rules; repeats."),
     ] = None,
 ) -> None:
     """Train soft and hard visual-attention agents, and compare them on equal terms."""
@@ -80,7 +71,7 @@ def compare(
     ] = None,
     agents: Annotated[
         str, typer.Option(help="With settings and sweeps: soft,ram:glimpses=2/4.")
-    ] = "soft,ram,cram",
+    ] = DEFAULT_AGENTS,
     seeds: Annotated[int, typer.Option(help="Runs of each, for intervals.")] = 1,
     steps: Steps = None,
     minutes: Minutes = None,
@@ -111,11 +102,8 @@ def compare(
     }
     shared |= {"device": device, "devices": devices.split(",") if devices else None, "jobs": jobs}
     if not dry_run:
-        return _print_study(runners.compare(*study, **shared, ray=ray))
-    runs, seconds = runners.dry_run(*study, **shared)
-    for title, length in runs:
-        print(f"{title}: {f'{length / 60:.1f} min' if length else 'finished'}")
-    print(f"{len(runs)} runs; about {seconds / 60:.1f} min of training on this machine, and scoring on top.")
+        return _end_study(runners.compare(*study, **shared, ray=ray))
+    print_plan(*runners.dry_run(*study, **shared))
 
 
 @app.command()
@@ -126,9 +114,12 @@ def train(
     minutes: Minutes = None,
     seed: int = 0,
     out: Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/AGENT-TASK]")] = None,
-    preset: Preset = "small",
+    preset: Annotated[str | None, typer.Option(help=f"{_PRESETS}  [default: small]")] = None,
     sets: Sets = None,
     device: Device = "auto",
+    start_from: Annotated[
+        Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights and settings.")
+    ] = None,
 ) -> None:
     """Train one agent, and score it on the test scenes."""
     run = runners.train(
@@ -141,8 +132,9 @@ def train(
         preset=preset,
         settings=_settings(sets),
         device=device,
+        start_from=start_from,
     )
-    _print_metrics(run.metrics)
+    print_metrics(run.metrics)
 
 
 @app.command()
@@ -152,13 +144,13 @@ def resume(
     device: Device = "auto",
 ) -> None:
     """Go on from a run's last checkpoint."""
-    _print_metrics(runners.resume(run, task=task, device=device).metrics)
+    print_metrics(runners.resume(run, task=task, device=device).metrics)
 
 
 @app.command()
 def evaluate(
     run: RunPath,
-    task: Annotated[str | None, typer.Option(help="Another task with the same symbols.")] = None,
+    task: Annotated[str | None, typer.Option(help="Another task or path with the same symbols.")] = None,
     sets: Annotated[
         list[str] | None, typer.Option("--set", metavar="task.K=V", help="A task setting; repeats.")
     ] = None,
@@ -166,8 +158,7 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Score a run on the frozen test scenes."""
-    metrics = runners.load(run, device).evaluate(task, _settings(sets))
-    print(json.dumps(metrics, indent=1)) if as_json else _print_metrics(metrics)
+    print_metrics(_load(run, device).evaluate(task, _settings(sets)), as_json)
 
 
 @app.command()
@@ -175,16 +166,16 @@ def predict(
     run: RunPath,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Files or folders.")],
     as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a table for spreadsheets.")] = False,
     device: Device = "auto",
 ) -> None:
     """Read images with a trained run."""
-    predictions = runners.load(run, device).predict(images)
-    if as_json:
-        return print(json.dumps([dataclasses.asdict(prediction) for prediction in predictions], indent=1))
-    for prediction in predictions:
-        print(
-            f"{printable(prediction.image or '')}\t{printable(prediction.label)}\t{prediction.confidence:.3f}"
-        )
+    if as_json and as_csv:
+        raise UsageError("give --json or --csv, not both")
+    predictions = _load(run, device).predict(images)
+    print_predictions(predictions, as_json, as_csv)
+    if predictions.failures:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -194,29 +185,59 @@ def show(
         list[Path] | None, typer.Argument(metavar="[IMAGE]...", help="By default, test scenes.")
     ] = None,
     out: Annotated[Path, typer.Option(help="The picture; a .gif is animated.")] = Path("glimpses.png"),
+    wrong: Annotated[
+        bool, typer.Option("--wrong", help="Draw mistakes: on the test scenes, or on a labelled folder.")
+    ] = False,
     device: Device = "auto",
 ) -> None:
     """Draw where a run looks."""
-    runners.load(run, device).show(images or None, out)
-    print(out)
+    _load(run, device).show(images or None, out, wrong=wrong)
+    print(printable(str(out)))
+
+
+@app.command()
+def export(
+    run: RunPath,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.onnx", help="[default: RUN/model.onnx]")] = None,
+) -> None:
+    """Write a run as one ONNX file, which needs neither Python nor torch."""
+    print(printable(str(_load(run, "cpu").export(out))))
 
 
 @app.command()
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of runs.")]) -> None:
     """Write the report, tables and figures for the finished runs in a folder."""
-    _print_study(runners.report(folder))
+    _end_study(runners.report(folder))
 
 
 @app.command("list")
 def list_names() -> None:
-    """List the agents and tasks."""
-    table = Table.grid(padding=(0, 2))
-    for title, registry in (("Agents", AGENTS), ("\nTasks", TASKS)):
-        table.add_row(title, style="bold")
-        for name, entry in registry.items():
-            table.add_row(f"  {name}", entry.summary)
-    table.add_row("  PATH", "your own folder of images, or CSV or TSV table")
-    _stdout().print(table)
+    """List the agents, rules and tasks."""
+    print_names()
+
+
+@app.command()
+def describe(
+    name: Annotated[str, typer.Argument(help="A name from `list`, or the path of your images or table.")],
+    task: Annotated[
+        str | None, typer.Argument(help="The task that an agent's values are for.  [default: captcha]")
+    ] = None,
+    preset: Preset = "small",
+    sets: Sets = None,
+) -> None:
+    """Print settings with their meanings and values, and what is understood of a path."""
+    stdout().print(runners.describe(name, task, preset=preset, settings=_settings(sets)))
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(help="Your agent's name.")],
+    like: Annotated[str, typer.Option(metavar="AGENT", help="The built-in agent to copy.")],
+) -> None:
+    """Write NAME.py: a copy of a built-in agent, to change and use with --plugin."""
+    file = runners.new_agent(name, like)
+    print(file)
+    notice(f"Try it: glimpsegym --plugin {file} compare --agents {like},{file.stem}")
 
 
 def main() -> None:
@@ -228,4 +249,9 @@ def main() -> None:
         app()
     except (UsageError, OSError) as error:
         notice(f"error: {error}")
+        sys.exit(1)
+    except (MemoryError, RuntimeError) as error:
+        if not out_of_memory(error):
+            raise
+        notice("error: this machine ran out of memory.\nLower task.size, or train.batch_size.")
         sys.exit(1)

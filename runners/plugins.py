@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from ..agents.copying import copy_source
 from ..agents.registry import AGENTS, RULES
 from ..envs.registry import TASKS
-from ..envs.usage.errors import UsageError
+from ..envs.usage.errors import UsageError, writing
 from .identity import Reach, is_local
 
 REGISTRIES = {"agent": AGENTS, "rule": RULES, "task": TASKS}
@@ -37,6 +38,19 @@ def load_plugin(file: str | os.PathLike[str]) -> None:
     sys.path.append(str(path.parent))  # as for a script, its neighbours can be imported
     exec(compile(path.read_bytes(), path, "exec"), vars(module))  # cached bytecode can miss a quick edit
     cloudpickle.register_pickle_by_value(module)  # workers get the code itself, and need no file
+
+
+def new_agent(name: str, like: str, folder: str | os.PathLike[str] = ".") -> Path:
+    """Writes `NAME.py`, a working copy of the built-in agent `like`, for `--plugin`."""
+    name = name.removesuffix(".py")
+    AGENTS.check_name(name)
+    source, file = copy_source(name, like), Path(folder, f"{name}.py")
+    try:
+        with writing(file), file.open("x", encoding="utf-8") as stream:
+            stream.write(source)
+    except FileExistsError:
+        raise UsageError(f"{file} exists, and is left as it is: choose another name") from None
+    return file
 
 
 def source_of(cls: type) -> str:

@@ -11,10 +11,14 @@ RUNNERS = {  # a part imports only those of lower rank
     "plugins": 1,
     "store": 2,
     "scoring": 3,
+    "describing": 3,
+    "reopening": 3,
+    "predicting": 4,
     "run": 5,
     "training": 6,
     "reporting": 6,
     "studies": 7,
+    "printing": 8,
     "cli": 9,
 }
 

@@ -31,12 +31,15 @@ class Registry(dict[str, Entry], Generic[T]):
     def built_in(self, name: str) -> bool:
         return name in self and isinstance(self[name].target, str)
 
-    def register(self, name: str) -> Callable[[type[T]], type[T]]:
-        """A class decorator that makes the class available under `name`."""
+    def check_name(self, name: str) -> None:
         if self.built_in(name):
             raise UsageError(f"{name!r} is a built-in {self.kind}: give yours another name")
         if not name.replace("-", "").replace("_", "").isalnum():
             raise UsageError(f"{name!r} cannot be a name: use letters, digits, '-' and '_'")
+
+    def register(self, name: str) -> Callable[[type[T]], type[T]]:
+        """A class decorator that makes the class available under `name`."""
+        self.check_name(name)
 
         def add(cls: type[T]) -> type[T]:
             self[name] = Entry(cls, (cls.__doc__ or "").strip().split("\n")[0])

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -47,6 +47,14 @@ Layers = Annotated[Widths, Field(min_length=1)]
 Kernels = Annotated[Widths, AfterValidator(_odd)]
 
 
+def choices(annotation: Any) -> list[str]:
+    """The words among which a setting of this type chooses, if it is such a setting."""
+    parts = get_args(annotation)
+    if get_origin(annotation) is Literal:
+        return list(map(str, parts))
+    return [choice for part in parts for choice in choices(part)]
+
+
 class Settings(BaseModel):
     """Subclass it with typed fields; each becomes a name that `--set` accepts."""
 
@@ -59,7 +67,7 @@ class Settings(BaseModel):
             if name not in cls.model_fields:
                 raise unknown("setting", f"{group}.{name}", (f"{group}.{n}" for n in cls.model_fields))
         try:
-            return cls(**values)
+            return cls(**{name: None if cls._is_nothing(name, v) else v for name, v in values.items()})
         except ValidationError as error:
             first = error.errors()[0]
             reason = first["msg"].removeprefix("Value error, ")
@@ -67,3 +75,14 @@ class Settings(BaseModel):
                 raise UsageError(reason) from None
             name = str(first["loc"][0])
             raise UsageError(f"{group}.{name}={values.get(name)} is not possible: {reason}") from None
+
+    @classmethod
+    def _is_nothing(cls, name: str, value: Any) -> bool:
+        """Whether `value` is the word `none`, for a setting that does not take it as a word."""
+        kind = cls.model_fields[name].annotation
+        return (
+            isinstance(value, str)
+            and value.lower() == "none"
+            and kind is not str
+            and "none" not in choices(kind)
+        )

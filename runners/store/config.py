@@ -3,16 +3,18 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import AfterValidator, BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from ...agents.base import Agent
 from ...agents.registry import AGENTS, RULES
+from ...envs.own.preparing import Preparation
 from ...envs.registry import TASKS
 from ...envs.scenes import TaskSpec
 from ...envs.task import Task
@@ -62,7 +64,7 @@ class Plugin(BaseModel, frozen=True):
     file: str | None
     """The file that registers it, if one does. It is shown in messages, and never imported."""
     code: str | None
-    """A hash of its code, if that was recorded."""
+    """A hash of its code, if that was recorded. A run resumed with other code has both, joined by `+`."""
 
 
 class Parent(BaseModel, frozen=True):
@@ -92,6 +94,8 @@ class RunConfig(BaseModel, frozen=True):
     task_settings: dict[str, Any]
     train: TrainSettings
     spec: Annotated[TaskSpec, AfterValidator(check_spec)]
+    preparation: Preparation
+    """How a file becomes a scene."""
     fingerprint: str
     """Of the training data."""
     plugins: dict[Literal["agent", "rule", "task"], Plugin] = {}
@@ -157,7 +161,29 @@ class RunConfig(BaseModel, frozen=True):
     def changed_code(self, task: Task | None = None) -> dict[str, str]:
         """The kinds of plug-in whose loaded code is not the run's, each with its present hash."""
         now = {kind: Reach(cls).digest for (kind, _), cls in self.user_classes(task).items()}
-        return {k: now[k] for k, was in self.plugins.items() if k in now and was.code not in (None, now[k])}
+        return {
+            kind: now[kind]
+            for kind, plugin in self.plugins.items()
+            if kind in now and plugin.code and not plugin.code.endswith(now[kind])
+        }
+
+    def continued_with(self, changed: Mapping[str, str]) -> Self:
+        """The config of a run that goes on with changed code, and so is like no run of either code."""
+        mixed = {
+            kind: Plugin(file=plugin.file, code=f"{plugin.code}+{changed[kind]}")
+            if kind in changed
+            else plugin
+            for kind, plugin in self.plugins.items()
+        }
+        return self.model_copy(update={"plugins": mixed})
+
+    def code_notice(self, kinds: Iterable[str]) -> str:
+        """What to say of the `kinds` of plug-in whose code has changed."""
+        names = " and ".join(f"{kind} {self._name(kind)!r}" for kind in kinds)
+        trained = self.versions.get("python", "")
+        if not trained.startswith("{}.{}.".format(*sys.version_info)):  # its bytecode is another
+            return f"The code of {names} may not be the run's, which was trained under Python {trained}."
+        return f"The code of {names} has changed since this run was trained: it is not the run's."
 
     def agent_class(self) -> type[Agent]:
         self.require("agent", "rule")
@@ -195,7 +221,7 @@ def split_overrides(overrides: Mapping[str, Any] | None) -> dict[str, dict[str, 
             raise UsageError(
                 f"a setting starts with agent., task. or train., as in agent.glimpses=4; got {key!r}"
             )
-        groups[group][name] = None if isinstance(value, str) and value.lower() == "none" else value
+        groups[group][name] = value
     return groups
 
 
@@ -275,5 +301,6 @@ def describe_task(task: Task, plugins: Mapping[str, Plugin] | None = None) -> di
     return {
         "task_settings": task.settings.model_dump(mode="json"),
         "spec": check_spec(task.spec),
+        "preparation": getattr(task, "preparation", Preparation()),
         "plugins": plugins,
     }

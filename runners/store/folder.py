@@ -21,7 +21,7 @@ from ...envs.scenes import TaskSpec
 from ...envs.usage.errors import UsageError, out_of_memory
 from .config import FORMAT_VERSION, RunConfig
 from .limits import MAX_CONFIG_BYTES, at_most
-from .migration import upgrade_checkpoint, upgrade_config
+from .migration import upgrade_config, upgrade_tensors
 from .records import Record
 
 CONFIG, METRICS, EVENTS, LOCK = "run.json", "metrics.json", "events", ".lock"
@@ -127,19 +127,23 @@ class RunFolder:
     def write_tensors(self, name: str, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
         """Saved on the CPU and in plain order, whatever device and layout they had."""
         plain = {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
-        about = {"notes": json.dumps(notes), "checksum": checksum(plain)}
-        write_whole(self.path / name, safetensors.torch.save(plain, about))
+        about = json.dumps({"checksum": checksum(plain), "notes": notes})
+        # One key, as safetensors writes several in any order, and equal runs should be equal files.
+        write_whole(self.path / name, safetensors.torch.save(plain, {"about": about}))
 
     def tensors(self, name: str) -> tuple[dict[str, Tensor], Any]:
         """A file's tensors and notes, if they are as they were written."""
         with self.reading(name) as file, safe_open(file, "pt") as stored:
-            names, about = stored.keys(), stored.metadata()
+            names, metadata = stored.keys(), stored.metadata()
             tensors = {key: stored.get_tensor(key).clone() for key in names}
-            if "checksum" in about and about["checksum"] != checksum(tensors):
+            if "about" not in metadata:
+                return upgrade_tensors(
+                    tensors, metadata, lambda: self.agent_for(under("agent", tensors), name)
+                )
+            about = json.loads(metadata["about"])
+            if about["checksum"] != checksum(tensors):
                 raise ValueError("its contents do not match their checksum")
-            if "checksum" not in about and name == CHECKPOINT:
-                tensors = upgrade_checkpoint(tensors, self.agent_for(under("agent", tensors), name))
-            return tensors, json.loads(about["notes"])
+            return tensors, about["notes"]
 
     def weights(self) -> tuple[dict[str, Tensor], str]:
         """The trained weights, or else the last checkpoint's, and the name of their file."""
@@ -165,6 +169,19 @@ class RunFolder:
         except RuntimeError:
             raise unlike from None
         return agent
+
+    def signatures(self, inherited: bool = False) -> dict[str, Tensor]:
+        """Of the user's images that the run and its parents were trained on, or of the parents' alone."""
+        kept = self.tensors(SIGNATURES)[0] if self.has(SIGNATURES) else {}
+        parts = [part for part in (under("parent", kept), {} if inherited else under("own", kept)) if part]
+        return {name: torch.cat([part[name] for part in parts]) for name in (parts[0] if parts else ())}
+
+    def write_signatures(self, own: Mapping[str, Tensor], parent: Mapping[str, Tensor]) -> None:
+        groups = {"own": own, "parent": parent}
+        if kept := {
+            f"{whose}/{name}": part for whose, group in groups.items() for name, part in group.items()
+        }:
+            self.write_tensors(SIGNATURES, kept)
 
     def start_weights(self) -> dict[str, Tensor] | None:
         """All the weights that a run with a parent starts from."""

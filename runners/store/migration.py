@@ -4,11 +4,17 @@ It is applied as a file is read, and nothing is rewritten. So a resumed run keep
 beside a checkpoint of today, and each file says for itself which it is.
 """
 
+import json
+from collections.abc import Callable
 from typing import Any
 
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from ...agents.base import Agent
+from ...envs.own.preparing import FORMAT_1
+from ...envs.own.settings import format_1
+from ...envs.scenes import TaskSpec
 
 _AGENT_SETTINGS: dict[tuple[str, ...], dict[str, Any]] = {
     # Settings that mark a class, and so its subclasses in plug-ins, which need not be loaded:
@@ -27,15 +33,27 @@ def upgrade_config(old: dict[str, Any]) -> dict[str, Any]:
     if "tolerance" in settings and "cell" in settings:  # scout had these, and never read them
         settings = {name: value for name, value in settings.items() if name not in ("hidden", "shortcuts")}
     files = {kind: old.get(f"{kind}_plugin") for kind in ("agent", "task")}
+    own_images = "image_column" in old["task_settings"] and not files["task"]
+    spec = TypeAdapter(TaskSpec).validate_python(old["spec"])
     return old | {
         "format_version": 2,
         "agent_settings": settings,
+        "task_settings": format_1(old["task_settings"], spec) if own_images else old["task_settings"],
+        "preparation": FORMAT_1,
         "plugins": {kind: {"file": file, "code": None} for kind, file in files.items() if file},
     }
 
 
-def upgrade_checkpoint(old: dict[str, Tensor], agent: Agent) -> dict[str, Tensor]:
-    """Names the optimiser's moments, which were numbered group by group."""
+def upgrade_tensors(
+    old: dict[str, Tensor], metadata: dict[str, str], build: Callable[[], Agent]
+) -> tuple[dict[str, Tensor], Any]:
+    """A file's tensors and notes. It has no checksum, and if it is a checkpoint, it needs the run's agent."""
+    numbered = any(key.startswith("optimiser/") for key in old)
+    return _name_moments(old, build()) if numbered else old, json.loads(metadata["notes"])
+
+
+def _name_moments(old: dict[str, Tensor], agent: Agent) -> dict[str, Tensor]:
+    """The optimiser's moments were numbered group by group."""
     shares = {weights: share for module, share in agent.rates().items() for weights in module.parameters()}
     groups: dict[tuple[float, bool], list[str]] = {}
     for name, weights in agent.named_parameters():

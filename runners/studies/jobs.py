@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...envs.task import Task
-from ...envs.usage.errors import UsageError
+from ...envs.usage.errors import UsageError, writing
 from ..machine import choose_device, describe_machine
 from ..plugins import UserCode
 from ..store.config import RunConfig
 from ..store.folder import CONFIG, RunFolder
 from ..training.loop import Watcher, complete
+from ..training.readiness import check_size
+from ..training.start import begin
 
 _LOCK_WAIT = 15  # seconds for the worker of a killed study to let go
 
@@ -29,10 +31,10 @@ class Job(NamedTuple):
         try:
             folder, where = RunFolder(self.path), choose_device(device)
             self.code.install()
-            with folder.locked(_LOCK_WAIT), self.config.within_memory():
+            check_size(self.config, self.task, where)
+            with folder.locked(_LOCK_WAIT), self.config.within_memory(), writing(self.path):
                 if not folder.has(CONFIG):
-                    folder.check_unused()
-                    folder.write(CONFIG, self.config.model_copy(update=describe_machine(where)))
+                    begin(folder, self.config.model_copy(update=describe_machine(where)), self.task)
                 if not folder.finished:
                     complete(folder, self.config, self.task, where, watch, timed=False)
         except UsageError as error:

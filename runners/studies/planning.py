@@ -15,9 +15,9 @@ from ...envs.task import Task
 from ...envs.usage.errors import UsageError, unknown
 from ..plugins import UserCode
 from ..reporting.study import check_outputs
-from ..store.config import agent_name, check_budget, configure, split_overrides, with_settings
-from ..store.folder import slug
-from ..training.start import introduce
+from ..store.config import RunConfig, agent_name, check_budget, configure, split_overrides, with_settings
+from ..store.folder import RunFolder, slug
+from ..training.readiness import introduce
 from .jobs import Job
 
 Tasks = str | os.PathLike[str] | Task | Sequence[str | os.PathLike[str] | Task]
@@ -63,8 +63,8 @@ def plan(
     preset: str,
     settings: Mapping[str, Any] | None,
 ) -> tuple[Path, list[Job]]:
-    """The study's folder and its jobs. A job's folder is named by its content, so a changed setting
-    or changed data can never be mistaken for a run that is already there."""
+    """The study's folder and its jobs. A job's folder is named by its content, so a changed setting,
+    changed data or changed code can never be mistaken for a run that is already there."""
     check_budget(steps, minutes)
     tasks = [tasks] if isinstance(tasks, str | os.PathLike | Task) else list(tasks)
     chosen, shared = variants(agents), dict(settings or {})
@@ -101,6 +101,7 @@ def plan(
         )
         drafts.append((variant, config, key))
 
+    _refuse_idle_sweeps([config for _, config, _ in drafts])
     titles = [slug(config.task_title) for _, config, _ in drafts]
     folder = (
         Path(out) if out is not None else Path("runs", slug("-".join(["compare", *dict.fromkeys(titles)])))
@@ -108,12 +109,43 @@ def plan(
     check_outputs(folder)
     fingerprints = {key: introduce(task) for key, task in made.items()}
     jobs: dict[Path, Job] = {}
-    for seed, (variant, config, key) in itertools.product(range(seeds), drafts):
+    codes = [UserCode.of(config.user_classes(made[key])) for _, config, key in drafts]
+    for seed, ((variant, config, key), code) in itertools.product(
+        range(seeds), zip(drafts, codes, strict=True)
+    ):
         config = config.model_copy(update={"seed": seed, "fingerprint": fingerprints[key]})
-        path = folder / f"{slug(config.task_title)}-{variant.agent}-{config.recipe}-seed{seed}"
+        path = _place(folder, config)
         title = with_settings(*variant)
         title += f" on {config.task_title}" * (len(tasks) > 1) + f", seed {seed}" * (seeds > 1)
-        jobs.setdefault(
-            path, Job(title, path, config, UserCode.of(config.user_classes(made[key])), made[key])
-        )
+        jobs.setdefault(path, Job(title, path, config, code, made[key]))
     return folder, list(jobs.values())
+
+
+def _refuse_idle_sweeps(configs: Sequence[RunConfig]) -> None:
+    """Runs that differ only in settings that do nothing would show chance as an effect."""
+    first_of: dict[str, dict[str, Any]] = {}
+    for config in configs:
+        cls, values = config.agent_class(), config.agent_settings
+        idle = cls.idle(cls.Settings.parse("agent", values))
+        active = {name: value for name, value in values.items() if name not in idle}
+        first = first_of.setdefault(
+            config.model_copy(update={"agent_settings": active}).recipe + config.task, values
+        )
+        for name, why in idle.items():
+            if first.get(name) != values.get(name):
+                raise UsageError(
+                    f"agent.{name} does nothing for {config.agent} with {why}: leave it out of the sweep"
+                )
+
+
+def _place(folder: Path, config: RunConfig) -> Path:
+    """The run's folder. One that was resumed with other code keeps its name, and is passed over."""
+    stem = f"{slug(config.task_title)}-{config.agent}-{config.recipe}-seed{config.seed}"
+    for number in itertools.count(1):
+        path = folder / (stem if number == 1 else f"{stem}-{number}")
+        try:
+            if RunFolder(path).config().code == config.code:
+                break
+        except UsageError:  # not begun, or damaged, which the study reports
+            break
+    return path

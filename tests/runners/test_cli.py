@@ -1,5 +1,8 @@
+import shutil
+
 import pytest
 import torch
+from PIL import Image
 
 MISTAKES = [
     ("train carm captcha", "unknown agent 'carm': did you mean 'cram'"),
@@ -26,6 +29,15 @@ MISTAKES = [
     ("compare --agents soft:glimpses=2", "unknown setting"),
     ("compare --agents ram:glimpses", "NAME=VALUE"),
     ("compare --agents ram:glimpses=2/0", "agent.glimpses=0"),
+    ("compare --agents ram:spread=0.1/0.2", "agent.spread does nothing"),
+    ("compare --agents ram:head=pointer/gaussian:spread=0.1/0.2", "agent.spread does nothing"),
+    ("train ram captcha --from nowhere", "run.json is missing"),
+    ("predict nowhere x.png --csv --json", "not both"),
+    ("describe carm", "did you mean 'cram'"),
+    ("describe captcha ram", "name the agent first"),
+    ("new ram --like ram", "built-in agent"),
+    ("new ../mine --like ram", "cannot be a name"),
+    ("new mine --like carm", "did you mean 'cram'"),
     ("compare --seeds 0", "--seeds"),
     ("compare --jobs 0", "--jobs"),
     ("evaluate nowhere", "run.json is missing"),
@@ -52,4 +64,29 @@ def test_results_go_to_stdout_and_progress_to_stderr(cli, tmp_path):
 
 def test_an_unreadable_image_is_named(cli, captcha_run, tmp_path):
     (tmp_path / "x.png").write_text("text")
-    assert cli("predict", captcha_run.path, "x.png")[::2] == (1, "error: cannot read x.png: not an image\n")
+    code, _, err = cli("predict", captcha_run.path, "x.png", "--device", "cpu")
+    device, error = err.splitlines()
+    assert (code, error) == (1, "error: cannot read x.png: not an image") and "cpu" in device.lower()
+
+
+def test_a_dry_run_spells_out_control_characters(cli, tmp_path):
+    for number in range(40):
+        (folder := tmp_path / "a\x1b[2J" / "xy"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.effect_noise((16, 16), 60).save(folder / f"{number}.png")
+    code, out, err = cli("compare", "a\x1b[2J", "captcha", "--set", "train.test_scenes=4", "--dry-run")
+    assert code == 0 and "cnn on a\\x1b[2J" in out and "\x1b" not in out + err
+
+
+def test_a_damaged_run_is_named_and_the_rest_are_reported(cli, captcha_run, tmp_path):
+    for name in ("whole", "damaged"):
+        shutil.copytree(captcha_run.path, tmp_path / "study" / name)
+    (tmp_path / "study/damaged/metrics.json").write_text("{")
+    code, out, err = cli("report", "study")
+    assert code == 1 and "soft" in out and "metrics.json is damaged" in out + err
+
+
+@pytest.mark.slow
+def test_export_writes_into_the_run_folder(cli, captcha_run, tmp_path):
+    shutil.copytree(captcha_run.path, tmp_path / "run")
+    code, out, _ = cli("export", "run")
+    assert code == 0 and (tmp_path / out.strip()).samefile(tmp_path / "run/model.onnx")

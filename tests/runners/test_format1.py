@@ -3,12 +3,17 @@
 import json
 import runpy
 import shutil
+import signal
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from glimpsegym.runners import load, report, resume
+from glimpsegym.runners.store.folder import RunFolder
+from glimpsegym.runners.training.step import Stepper
 
 HOME = Path(__file__).parent / "format1"
 ANSWERS = json.loads((HOME / "answers.json").read_text())
@@ -64,6 +69,38 @@ def test_it_resumes_as_it_would_have(name, copied):
     moved = sum((after - before[key]).abs().sum().item() for key, after in run.agent.named_parameters())
     assert moved == pytest.approx(recorded["moved"], rel=0.03)  # so each moment met its own parameter
     assert run.metrics["character_accuracy"] == pytest.approx(recorded["character_accuracy"], abs=0.05)
+
+
+def test_it_resumes_after_another_interruption(copied, tmp_path, monkeypatch):
+    folder = copied("cram-kinds-unfinished")[0]
+    unbroken = resume(shutil.copytree(folder, tmp_path / "unbroken"), device="cpu")
+    real, steps = Stepper.__call__, count()
+
+    def step(stepper, progress):
+        if next(steps) == 3:
+            signal.raise_signal(signal.SIGINT)
+        return real(stepper, progress)
+
+    monkeypatch.setattr(Stepper, "__call__", step)
+    with pytest.raises(KeyboardInterrupt):
+        resume(folder, device="cpu")
+    assert json.loads((folder / "run.json").read_text())["format_version"] == 1
+    torch.testing.assert_close(resume(folder, device="cpu").agent.state_dict(), unbroken.agent.state_dict())
+
+
+def test_a_plug_in_gets_the_old_values_of_the_agent_that_it_subclasses(copied):
+    folder = copied("scout-boxed")[0]
+    built_in, old = RunFolder(folder).config(), json.loads((folder / "run.json").read_text())
+    del old["agent_settings"]["place"]
+    (folder / "run.json").write_text(json.dumps(old | {"agent": "mine", "agent_plugin": "mine.py"}))
+    config = RunFolder(folder).config()
+    assert config.agent_settings == built_in.agent_settings and config.plugin_flags == ["--plugin", "mine.py"]
+
+
+def test_its_training_images_are_left_out_of_another_folder(copied, images, tmp_path):
+    folder, task = copied("cnn-kinds")
+    scored = load(folder, "cpu").evaluate(shutil.copytree(images / task, tmp_path / "copy"))["scenes"]
+    assert 0 < scored < len(list((images / task).rglob("*.*"))) / 4
 
 
 def test_a_study_of_own_images_still_reports(tmp_path):
