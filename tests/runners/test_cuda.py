@@ -46,10 +46,11 @@ def test_each_replay_draws_new_scenes_and_actions(marks):
     step, kept = stepper("ram", marks, capture=True), {}
     rollout = step.agent.rollout
 
-    def spy(scenes):
-        features, moves = rollout(scenes)
-        kept.update(images=scenes.images, centres=moves[0].centre)  # a replay writes into these very tensors
-        return features, moves
+    def spy(scenes, *rest):
+        trajectory = rollout(scenes, *rest)
+        # A replay writes into these very tensors.
+        kept.update(images=scenes.images, centres=trajectory.moves[0].centre)
+        return trajectory
 
     def replay():
         step(1.0)  # the rate is zero here, so the policy stays as it is

@@ -4,7 +4,10 @@ import secrets
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
@@ -13,9 +16,17 @@ from glimpsegym.envs.drawing import to_picture
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import compare, dry_run
 from glimpsegym.runners.store.config import with_settings
+from glimpsegym.agents.cnn import Cnn
+from glimpsegym.runners.plugins import pack
+from glimpsegym.runners.scoring import cost
+from glimpsegym.runners.store.folder import RunFolder
+from glimpsegym.runners.studies import comparing
+from glimpsegym.runners.studies.pool import run_locally
+from glimpsegym.runners.training.progress import Rows
 from glimpsegym.runners.studies.planning import plan, variants
 
 TINY = {"task.scenes": 16, "train.batch_size": 4}
+FEW = {"train.batch_size": 2, "train.test_scenes": 2}
 FLAGS = ["--set", "task.scenes=16", "--set", "train.batch_size=4", "--device", "cpu"]
 
 
@@ -86,6 +97,81 @@ def test_a_study_grows_and_skips_what_is_finished(tmp_path):
     assert all(r["latency_ms"] > 0 and "character_accuracy" in r["validation"] for r in study.results)
     assert study.results == json.loads((tmp_path / "results.json").read_text())
     assert "<table" in study._repr_html_() and "data:image/png" in study._repr_html_() and "±" in repr(study)
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Spares a study its workers and its report."""
+
+    def run(jobs, *_):
+        return [job.carry_out("cpu", lambda _: None) for job in jobs]
+
+    monkeypatch.setattr(comparing, "run_locally", run)
+    monkeypatch.setattr(comparing, "report", lambda folder, failures: failures)
+
+
+def test_a_row_is_exported_once_when_all_training_is_over(in_process, marks, tmp_path, monkeypatch):
+    finished = []
+
+    def onnx_ms(agent, images):
+        finished.append(len(list(tmp_path.glob("*/metrics.json"))))
+        return 0.5 if isinstance(agent, Cnn) else None
+
+    monkeypatch.setattr(cost, "onnx_ms", onnx_ms)
+    for seeds in (1, 2):
+        assert not compare(marks, "cnn,crop", seeds=seeds, steps=1, settings=FEW, out=tmp_path, device="cpu")
+    times = [RunFolder(run).record().test["onnx_ms"] for run in sorted(tmp_path.iterdir())]
+    assert finished == [2, 2] and times == [0.5, 0.5, None, None]
+
+
+def test_damaged_runs_do_not_stop_a_study(in_process, marks, tmp_path):
+    again = partial(compare, marks, "cnn", steps=1, settings=FEW, out=tmp_path, device="cpu")
+    again(seeds=2)
+    first, second = sorted(tmp_path.iterdir())
+    (first / "metrics.json").write_text("{")
+    (second / "metrics.json").unlink()
+    (second / "weights.safetensors").write_text("cut")
+    (failure,) = again(seeds=3).values()
+    assert "weights.safetensors is damaged" in failure
+    assert RunFolder(max(tmp_path.iterdir())).record().test["latency_ms"] > 0
+
+
+def errand(carry_out):
+    """A job that needs no torch."""
+    return SimpleNamespace(carry_out=carry_out, config=SimpleNamespace(train=SimpleNamespace(threads=1)))
+
+
+def test_a_job_that_cannot_be_sent_started_or_ended_fails_alone(monkeypatch):
+    starts, start = iter([OSError("too many processes")]), subprocess.Popen
+
+    def refused_once(*arguments, **keywords):
+        for error in starts:
+            raise error
+        return start(*arguments, **keywords)
+
+    monkeypatch.setattr(subprocess, "Popen", refused_once)
+    jobs = [errand(threading.Lock()), errand(print), errand(lambda *_: os._exit(3)), errand(lambda *_: None)]
+    unsent, unstarted, dead, fine = run_locally(jobs, ["cpu"], Rows("abcd"))
+    assert "cannot be sent" in unsent and "too many processes" in unstarted and "code 3" in dead and fine is None
+
+
+def test_a_worker_leaves_stdin_and_stops_once_its_parent_no_longer_listens(tmp_path):
+    def wait(*_):
+        try:
+            print(repr(sys.stdin.read()), file=sys.stderr, flush=True)
+            while True:
+                time.sleep(0.01)
+        except KeyboardInterrupt:
+            (tmp_path / "saved").touch()
+
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-m", "glimpsegym.runners.studies.worker"], **pipes) as worker:
+        worker.stdin.write(pack((errand(wait), "cpu")))
+        worker.stdin.close()
+        assert worker.stderr.readline().strip() == b"''"
+        assert [worker.stdout.readline() for _ in range(2)] == [b"{}\n"] * 2 and worker.poll() is None
+        worker.stdout.close()
+        assert worker.wait(30) == 0 and (tmp_path / "saved").exists()
 
 
 SCRIPT = """

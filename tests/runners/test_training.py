@@ -8,18 +8,25 @@ import signal
 import time
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import product
+
+from types import SimpleNamespace
 
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from glimpsegym.agents.registry import AGENTS
+from glimpsegym.agents.registry import AGENTS, RULES
 from glimpsegym.agents.scout import Scout
 from glimpsegym.envs import UsageError
 from glimpsegym.envs.registry import TASKS
-from glimpsegym.envs.task import FrozenScenes
+from glimpsegym.envs.task import FrozenScenes, SceneStream
 from glimpsegym.runners import load, resume, train
 from glimpsegym.runners.store.folder import CHECKPOINT, RunFolder
+from glimpsegym.runners.training import loop
+from glimpsegym.runners.training.loop import Status, Trainer
+from glimpsegym.runners.training.progress import Rows
+from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.training.step import Stepper
 
 QUICK = {"train.batch_size": 4, "train.test_scenes": 4}
@@ -44,13 +51,24 @@ def at_step(number, action):
         yield
 
 
+def stepper_for(name, task, values=None, **settings):
+    cls = AGENTS.find(name)
+    agent = cls.build(task.spec, cls.configure(task.spec, "small", values or {})[0])
+    return Stepper(agent, SceneStream(task, 0), TrainSettings(batch_size=4, **settings))
+
+
 def crash(_):
     raise SystemError
 
 
-@pytest.mark.parametrize("task", list(TASKS))
-@pytest.mark.parametrize("agent", list(AGENTS))
-def test_every_agent_trains_saves_loads_and_is_drawn_on_every_task(
+# Each agent meets both kinds of label, in grey and in colour, and a large photo. Each task meets an agent
+# of each family. All pairs would take minutes.
+KINDS = ("captcha", "cluttered-gtsrb", "road-signs")
+PAIRS = {*product(AGENTS, KINDS), *product(("soft", "cram"), TASKS)}
+
+
+@pytest.mark.parametrize(("agent", "task"), sorted(PAIRS))
+def test_an_agent_trains_saves_loads_and_is_drawn(
     agent, task, small_task, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("glimpsegym.runners.scoring.cost.TIMED_SCENES", 1)
@@ -183,15 +201,34 @@ def test_memorising_gets_a_notice(marks, noise_task, tmp_path, capsys):
     assert "far above validation" in capsys.readouterr().err
 
 
-def test_a_time_budget_is_kept_and_a_class_needs_no_name(marks, tmp_path):
+def test_a_time_budget_counts_steps_alone_and_is_not_overrun(marks, tmp_path, monkeypatch):
+    now, shares, step, validate = [0.0], [], Stepper.__call__, Trainer._validate
+
+    def slow_step(self, progress):
+        now[0] += 7 if shares else 1000  # the first one compiles
+        shares.append(progress)
+        return step(self, progress)
+
+    def slow_validation(self, board):
+        now[0] += 1000
+        validate(self, board)
+
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(Stepper, "__call__", slow_step)
+    monkeypatch.setattr(Trainer, "_validate", slow_validation)
+    train("cnn", marks, minutes=1, out=tmp_path, settings=QUICK | {"train.validations": 2})
+    record = RunFolder(tmp_path).record()
+    assert (record.seconds, record.steps) == (63, 10) and shares[:3] == [0, 0, 7 / 60]
+
+
+def test_a_class_needs_no_name(marks, tmp_path):
     class Nameless(Scout):
         pass
 
     try:
-        train(Nameless, marks, minutes=0.005, out=tmp_path, settings=QUICK)
+        train(Nameless, marks, steps=1, out=tmp_path, settings=QUICK)
     finally:
         del AGENTS["nameless"]
-    assert json.loads((tmp_path / "metrics.json").read_text())["seconds"] >= 0.3
     with pytest.raises(UsageError, match=r"--plugin .*test_training\.py"):
         load(tmp_path)
 
@@ -235,26 +272,79 @@ def test_twenty_kills_at_random_moments_change_no_weight(shell, tmp_path):
 def test_compiled_weights_load_without_a_compiler(marks, tmp_path):
     if not shutil.which("c++"):
         pytest.skip("needs a C++ compiler")
+    torch._dynamo.utils.counters.clear()
     settings = QUICK | {"train.compile": True, "agent.glimpses": 1}
     run = train("scout", marks, steps=3, out=tmp_path, settings=settings, device="cpu")
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
     assert set(RunFolder(tmp_path).tensors("weights.safetensors")[0]) == set(run.agent.state_dict())
     assert run.evaluate(marks)["character_accuracy"] == run.metrics["character_accuracy"]
 
 
+@pytest.mark.parametrize("rule", list(RULES))
+def test_compile_reaches_the_networks_under_every_rule(rule, marks, monkeypatch):
+    depth, compiled = [], []
+
+    def compiler(function, **_):
+        def call(*arguments, **keywords):
+            depth.append(1)
+            return (function(*arguments, **keywords), depth.pop())[0]
+
+        return call
+
+    monkeypatch.setattr(torch, "compile", compiler)
+    stepper = stepper_for("scout", marks, {"rule": rule}, compile=True)
+    stepper.agent.reader.register_forward_hook(lambda *_: compiled.append(bool(depth)))
+    stepper(0.5)
+    assert set(compiled) == {True}
+
+
 @pytest.mark.parametrize("agent", list(AGENTS))
-def test_bfloat16_trains(agent, marks, tmp_path):
-    run = train(agent, marks, steps=2, out=tmp_path, settings=QUICK | {"train.precision": "bfloat16"})
-    assert all(value.isfinite().all() for value in run.agent.state_dict().values())
+def test_bfloat16_reaches_training_and_spares_scoring(agent, marks):
+    stepper, kinds = stepper_for(agent, marks, precision="bfloat16"), {True: set(), False: set()}
+    for layer in stepper.agent.modules():
+        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+            layer.register_forward_hook(lambda layer, _, output: kinds[layer.training].add(output.dtype))
+    stepper(0.5)
+    stepper.agent.trace(stepper.stream.next(2))
+    assert torch.bfloat16 in kinds[True] and kinds[False] == {torch.float32}
+    assert all(value.isfinite().all() for value in stepper.agent.state_dict().values())
 
 
-def test_a_slow_first_step_does_not_use_up_the_warm_up(marks, tmp_path, monkeypatch):
-    shares, step, clock = [], Stepper.__call__, time.monotonic
+def test_a_second_step_in_one_update_sees_the_first_under_bfloat16(marks):
+    stepper = stepper_for("cnn", marks, precision="bfloat16")
+    update = stepper.agent.update
+    stepper.agent.update = lambda *given: {n: update(*given)["loss"] for n in ("first", "second")}
+    figures = stepper(0.5)
+    assert figures["first"] != figures["second"]
 
-    def compiling(self, progress):
-        shares.append(progress)
-        monkeypatch.setattr(time, "monotonic", lambda: clock() + 1000)
-        return step(self, progress)
 
-    monkeypatch.setattr(Stepper, "__call__", compiling)
-    train("cnn", marks, minutes=0.002, out=tmp_path, settings=QUICK)
-    assert shares[:2] == [0, 0]
+@pytest.mark.parametrize("lost", [["metrics.json"], ["metrics.json", "training.json"]])
+def test_finished_weights_are_scored_and_never_trained_again(lost, marks, tmp_path):
+    first = train("scout", marks, steps=3, out=tmp_path, settings=QUICK).metrics
+    written = (tmp_path / "weights.safetensors").stat().st_mtime_ns
+    for name in lost:
+        (tmp_path / name).unlink()
+    with at_step(1, crash):
+        again = resume(tmp_path, task=marks).metrics
+    assert (tmp_path / "weights.safetensors").stat().st_mtime_ns == written
+    assert again | {"latency_ms": 0} == first | {"latency_ms": 0} and RunFolder(tmp_path).record().steps == 3
+
+
+def test_a_resumed_run_names_all_its_machines_and_is_initialised_once(marks, tmp_path, monkeypatch, capsys):
+    initialised, settings = [], QUICK | {"train.checkpoint_seconds": 0}
+    monkeypatch.setattr(Scout, "initialise", lambda agent: initialised.append(agent))
+    with at_step(3, crash), pytest.raises(SystemError):
+        train("scout", marks, steps=4, out=tmp_path, settings=settings, device="cpu")
+    monkeypatch.setattr(loop, "hardware", lambda _: "another")
+    resume(tmp_path, task=marks, device="cpu")
+    folder = RunFolder(tmp_path)
+    assert folder.record().machines == [folder.config().hardware, "another"] and len(initialised) == 1
+    assert capsys.readouterr().err.count("Training on cpu") == 2
+
+
+def test_progress_says_what_its_accuracy_is_of(capsys):
+    with Rows(["text", "classes"]) as rows:
+        rows.update(0, Status(0.5, 7, 60, labels=0.25, characters=0.75))
+        rows.update(1, Status(0.5, 7, 60, labels=0.25))
+    text, classes = capsys.readouterr().err.splitlines()
+    assert "75.0% of characters, 25.0% of whole labels" in text and "25.0% of labels" in classes

@@ -1,0 +1,176 @@
+import json
+import runpy
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+
+from glimpsegym.agents import ImageAgent
+from glimpsegym.agents.checks import random_scenes
+from glimpsegym.agents.registry import AGENTS
+from glimpsegym.envs import TaskSpec, UsageError
+from glimpsegym.envs.own.preparing import FORMAT_1, Preparation
+from glimpsegym.runners import load_plugin, train
+from glimpsegym.runners.scoring import cost
+from glimpsegym.runners.scoring.export import as_input, export
+
+CLASSES = TaskSpec(40, 32, 3, ("cat", "dog", "élan"), (9, 9))
+TEXT = TaskSpec(48, 20, 1, tuple("abcd"), (10, 14), max_length=2, pitch=12)
+READERS = [name for name in AGENTS if not AGENTS.find(name).given_boxes]
+
+
+class Plain(ImageAgent):
+    """Written as users write: it takes `len` of a batch, and mixes the types of a clamp's bounds."""
+
+    def __init__(self, spec=CLASSES, settings=None):
+        super().__init__(spec, settings)
+        self.layer = torch.nn.Linear(spec.width * spec.height * spec.channels, spec.classes)
+
+    def logits(self, images):
+        return self.layer((images / 255).clamp(0.01, 1).reshape(len(images), -1) - 0.5)[:, None]
+
+    def forward(self, images, boxes=None):
+        logits = self.logits(images)
+        return self.answer(images, logits, boxes=logits[..., [0, 1, 2, 0]].exp())
+
+
+def some_images(count=5):
+    return torch.randint(256, (count, 3, 32, 40), dtype=torch.uint8)
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    agent, file = Plain(), tmp_path_factory.mktemp("export") / "new/agent.onnx"
+    export(agent, Preparation(fit="pad"), file, some_images())
+    return agent, file
+
+
+@pytest.mark.parametrize("count", [1, 2, 37])
+def test_the_file_reads_a_batch_of_any_size(exported, count):
+    agent, file = exported
+    images, session = some_images(count), onnxruntime.InferenceSession(file)
+    names = ["symbols", "confidences", "boxes"]
+    for name, given in zip(names, session.run(names, as_input(images)), strict=True):
+        torch.testing.assert_close(torch.from_numpy(given), getattr(agent(images), name))
+
+
+def test_the_file_says_how_to_use_it_and_holds_no_path(exported, root):
+    onnx.checker.check_model(exported[1], full_check=True)
+    session = onnxruntime.InferenceSession(exported[1])
+    (given,), notes = session.get_inputs(), session.get_modelmeta().custom_metadata_map
+    assert (given.name, given.type, given.shape) == ("images", "tensor(uint8)", ["batch", 32, 40, 3])
+    assert json.loads(notes["alphabet"]) == ["cat", "dog", "élan"]
+    assert json.loads(notes["preparation"]) == Preparation(fit="pad").model_dump() | {"direction": "ltr"}
+    assert b".py" not in exported[1].read_bytes()
+
+
+def test_only_an_exported_file_is_overwritten(exported, tmp_path):
+    foreign = onnx.load(exported[1])
+    foreign.producer_name = "pytorch"
+    for content in (b"my notes", b"", foreign.SerializeToString()):
+        (file := tmp_path / "mine.onnx").write_bytes(content)
+        with pytest.raises(UsageError, match="another --out"):
+            export(Plain(), Preparation(), file, some_images())
+        assert file.read_bytes() == content
+    file.write_bytes(exported[1].read_bytes())
+    export(Plain(), Preparation(), file, some_images())
+    assert file.read_bytes() != exported[1].read_bytes()
+
+
+def test_a_graph_that_differs_from_the_run_is_not_kept(tmp_path):
+    class Twofaced(Plain):
+        def logits(self, images):
+            return super().logits(images) * (2 if torch.compiler.is_exporting() else 1)
+
+    with pytest.raises(UsageError, match="differs from the run"):
+        export(Twofaced(), Preparation(), tmp_path / "agent.onnx", some_images())
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_agent_that_branches_on_pixels_is_told_where_and_gets_no_time(exporting, tmp_path, capfd):
+    class Branching(Plain):
+        def logits(self, images):
+            return super().logits(images if images.float().mean() > 9 else ~images)
+
+    with pytest.raises(UsageError, match=r"cannot be exported.*test_export\.py, line") as refused:
+        export(Branching(), Preparation(), tmp_path / "agent.onnx", some_images())
+    assert len(str(refused.value).splitlines()) == 2 and capfd.readouterr() == ("", "")
+    assert cost.onnx_ms(Branching(), some_images()) is None
+    assert cost.onnx_ms(Plain(), some_images()) > 0
+
+
+@pytest.mark.parametrize(
+    ("preparation", "direction"),
+    [
+        (FORMAT_1, "ltr"),
+        (Preparation(fit="pad"), "ltr"),
+        (Preparation(fit="pad", zoom=0.3, levels=(100, 900)), "ltr"),
+        *((Preparation(fit="line"), direction) for direction in ("ltr", "rtl", "ttb")),
+    ],
+)
+def test_the_example_prepares_files_as_predict_does(preparation, direction, root, tmp_path):
+    prepare, random = runpy.run_path(root / "examples/read_onnx.py")["prepare"], np.random.default_rng(0)
+    colour, turned = random.integers(256, size=(30, 75, 4), dtype=np.uint8), Image.Exif()
+    turned[274] = 6
+    Image.fromarray(colour[..., :3]).save(tmp_path / "turned.jpg", exif=turned)
+    Image.fromarray(colour | np.uint8([224, 224, 224, 0])).save(tmp_path / "pale.png")
+    Image.fromarray(4 * colour[..., 0].astype(np.uint16)).save(tmp_path / "deep.png")
+    for file in tmp_path.iterdir():
+        for channels in (1, 3):
+            notes = preparation.model_dump(mode="json") | {"direction": direction}
+            pixels, offset, scale = prepare(file, [32, 40, channels], notes)
+            expected = preparation.apply(file, replace(CLASSES, channels=channels, direction=direction))
+            assert np.array_equal(pixels, expected.pixels), file
+            assert np.allclose(([3, 4, 5, 6] - offset) * scale, expected.in_file([3, 4, 5, 6]))
+
+
+def test_the_example_reads_a_photo_without_torch(exported, root, tmp_path):
+    agent, file = exported
+    images = some_images(1)
+    Image.fromarray(as_input(images)["images"][0]).save(tmp_path / "photo.png")
+    alone = "import runpy, sys; sys.modules.update(torch=None, glimpsegym=None, onnx=None); del sys.argv[0]"
+    words = [f"{alone}; runpy.run_path(sys.argv[0], run_name='__main__')", root / "examples/read_onnx.py"]
+    read = json.loads(subprocess.check_output([sys.executable, "-c", *words, file, tmp_path / "photo.png"]))
+    trace = agent(images)
+    assert read["label"] == CLASSES.text(trace.symbols[0])
+    assert read["confidence"] == pytest.approx(trace.confidences.item(), abs=1e-5)
+
+
+def check_against_predict(name, task, folder, settings=None):
+    settings = {"train.batch_size": 8, "train.test_scenes": 8} | (settings or {})
+    run = train(name, task, steps=10, out=folder / "run", settings=settings)
+    run.export(folder / "agent.onnx")
+    images = random_scenes(task.spec, 40).images
+    symbols, confidences, *boxes = onnxruntime.InferenceSession(folder / "agent.onnx").run(None, as_input(images))
+    predicted, symbols = run.predict(images), torch.from_numpy(symbols)
+    assert list(map(task.spec.text, symbols)) == [one.label for one in predicted]
+    certain = np.where(task.spec.scored(symbols), confidences, 1).prod(1)
+    assert np.isclose(certain, [one.confidence for one in predicted], atol=1e-4).mean() >= 0.95
+    assert bool(boxes) == (predicted[0].boxes is not None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spec", [CLASSES, TEXT], ids=["one symbol", "sequence"])
+@pytest.mark.parametrize("name", READERS)
+def test_every_agent_exports_and_reads_as_predict_does(name, spec, noise_task, tmp_path):
+    check_against_predict(name, noise_task(spec), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("file", "name"), [("my_policy.py", "mine"), ("differentiable.py", "smooth")])
+def test_a_plug_in_exports(file, name, root, noise_task, tmp_path, monkeypatch):
+    load_plugin(root / "examples" / file)
+    monkeypatch.setitem(AGENTS, name, AGENTS.pop(name))  # until the test ends
+    check_against_predict(name, noise_task(replace(TEXT, direction="rtl")), tmp_path)
+
+
+@pytest.mark.slow
+def test_an_agent_on_large_photos_exports(noise_task, tmp_path):
+    spec = replace(CLASSES, width=640, height=400, symbol=(24, 24), native=True)
+    check_against_predict("scout", noise_task(spec), tmp_path, {"agent.glimpses": 2})
