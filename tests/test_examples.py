@@ -1,38 +1,90 @@
+import io
 import json
 import re
 import runpy
 import shutil
 import subprocess
 import sys
+import tarfile
 
 import pytest
+import torch
 
 from glimpsegym.agents import check_agent
-from glimpsegym.agents.registry import AGENTS
+from glimpsegym.agents.checks import SPECS, random_scenes
+from glimpsegym.agents.copying import copy_source
+from glimpsegym.agents.registry import AGENTS, RULES
 from glimpsegym.envs.registry import TASKS
 from glimpsegym.runners import load_plugin, report, train
+
+RELEASE = "22cd992"
 
 
 @pytest.fixture(autouse=True)
 def registries_as_they_were():
-    before = [(registry, dict(registry)) for registry in (AGENTS, TASKS)]
+    before = [(registry, dict(registry)) for registry in (AGENTS, RULES, TASKS)]
     yield
     for registry, entries in before:
         registry.clear()
         registry.update(entries)
 
 
-def test_a_new_policy_takes_under_sixty_lines(root):
-    assert len((root / "examples/my_policy.py").read_text(encoding="utf-8").splitlines()) < 60
+@pytest.fixture(params=["today", RELEASE])
+def checkout(request, root, tmp_path):
+    """A folder with the examples and the page on extending, as they are or as they were released."""
+    (folder := tmp_path / "checkout").mkdir()
+    if request.param == "today":
+        shutil.copytree(root / "examples", folder / "examples")
+        shutil.copytree(root / "docs", folder / "docs", ignore=shutil.ignore_patterns("images"))
+        return folder
+    archive = subprocess.run(
+        ["git", "archive", RELEASE, "examples", "docs/extending.md"], cwd=root, capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip("needs the git history")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.mark.parametrize(("file", "lines"), [("my_policy.py", 60), ("my_rule.py", 50)])
+def test_an_example_is_short(root, file, lines):
+    assert len((root / "examples" / file).read_text(encoding="utf-8").splitlines()) < lines
+
+
+def test_the_example_rule_trains_the_example_policy(root, marks, tmp_path):
+    for file in ("my_policy.py", "my_rule.py"):
+        load_plugin(root / "examples" / file)
+    run = train("mine", marks, steps=150, out=tmp_path, settings={"agent.rule": "self-critical"})
+    assert run.metrics["sequence_accuracy"] > 0.8 and run.metrics["on_target"] > 0.4
+    assert json.loads((tmp_path / "metrics.json").read_text())["rule"] == "self-critical"
+
+
+@pytest.mark.parametrize("name", [name for name in AGENTS if AGENTS.built_in(name)])
+def test_a_copy_of_a_built_in_agent_trains_to_its_weights(name, tmp_path):
+    (file := tmp_path / "twin.py").write_text(source := copy_source("twin", name), encoding="utf-8")
+    load_plugin(file)
+    public = {"agents", "agents.parts", "attention", "envs"}
+    assert set(re.findall(r"^from (?:glimpsegym\.|(?=\.))(\S+)", source, re.M)) <= public
+    weights = []
+    for cls in map(AGENTS.find, (name, "twin")):
+        torch.manual_seed(0)
+        agent = cls.build(SPECS[1], cls.configure(SPECS[1], "small", {})[0])
+        optimiser = torch.optim.Adam(agent.parameters())
+        for _ in range(2):
+            agent.update(random_scenes(SPECS[1], 3), optimiser)
+        weights.append(agent.state_dict())
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    assert AGENTS.find("twin").__module__ != AGENTS.find(name).__module__
 
 
 @pytest.mark.parametrize(
     ("file", "name", "steps"), [("my_policy.py", "mine", 200), ("differentiable.py", "smooth", 600)]
 )
-def test_an_example_agent_passes_the_checks_and_learns(root, marks, tmp_path, file, name, steps):
-    load_plugin(root / "examples" / file)
+def test_an_example_agent_passes_the_checks_and_learns(checkout, marks, tmp_path, file, name, steps):
+    load_plugin(checkout / "examples" / file)
     check_agent(AGENTS.find(name))
-    metrics = train(name, marks, steps=steps, out=tmp_path).metrics
+    metrics = train(name, marks, steps=steps, out=tmp_path / "run").metrics
     assert metrics["sequence_accuracy"] > 0.8 and metrics["on_target"] > 0.4  # chance: 0.25 and 0.1
 
 
@@ -62,12 +114,11 @@ def test_plug_ins_reach_the_workers_and_a_missing_one_is_named(root, shell, cli,
     assert "mine" in cli("report", "study")[1]  # reports read traces, and need no plug-in
 
 
-def test_the_code_of_the_extending_page_runs(root, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(root / "examples", "examples")
+def test_the_code_of_the_extending_page_runs(checkout, monkeypatch):
+    monkeypatch.chdir(checkout)
     names = {}
     for block in re.findall(
-        r"```python\n(.*?)```", (root / "docs/extending.md").read_text(encoding="utf-8"), re.S
+        r"```python\n(.*?)```", (checkout / "docs/extending.md").read_text(encoding="utf-8"), re.S
     ):
         exec(block, names)
     assert {result["agent"] for result in report("runs/first-try").results} == {"mine", "brightest"}
@@ -115,6 +166,6 @@ def test_an_install_runs_compare_outside_the_checkout(root, tmp_path):
         run(
             python.with_name("glimpsegym"), "compare", "--steps", "2", "--set", "task.scenes=8", "--out", name
         )
-        assert len(json.loads((tmp_path / name / "results.json").read_text())) == 3
+        assert len(json.loads((tmp_path / name / "results.json").read_text())) == 4
         run(python, "-m", "pip", "uninstall", "--yes", "glimpsegym")
     shutil.rmtree(tmp_path / "venv")

@@ -15,6 +15,7 @@ from glimpsegym.runners.training.step import Stepper
 STEPS = {
     "soft": 80,
     "cnn": 80,
+    "ctc": 80,
     "crop": 50,
     "ram-oracle": 100,
     "ram": 200,
@@ -38,7 +39,7 @@ def trained(name, task, steps, **settings):
 def test_it_learns_to_find_and_read_a_mark(name, marks):
     metrics = score(trained(name, marks, STEPS[name]), FrozenScenes(marks, "test")).metrics()
     assert metrics["sequence_accuracy"] > 0.9  # chance is 0.25
-    assert name == "cnn" or metrics["on_target"] > 0.5  # chance is 0.1
+    assert name in ("cnn", "ctc") or metrics["on_target"] > 0.5  # chance is 0.1
 
 
 def test_random_glimpses_seldom_hold_the_mark_and_cover_the_image(marks):
@@ -75,10 +76,10 @@ def test_the_spatial_transformer_reaches_the_output(mode):
     assert not torch.allclose(agent.trace(scenes).confidences, before)
 
 
-def test_soft_learns_from_labels_alone_and_then_reports_no_iou(marks):
+def test_soft_learns_from_labels_alone_and_says_where_it_read(marks):
     agent = trained("soft", marks, 80, boxes=False)
     metrics = score(agent, FrozenScenes(marks, "test")).metrics()
-    assert (agent.supervision, metrics["iou"]) == ("labels", None) and metrics["sequence_accuracy"] > 0.9
+    assert agent.supervision == "labels" and metrics["sequence_accuracy"] > 0.9 and metrics["on_target"] > 0.5
 
 
 @pytest.mark.slow

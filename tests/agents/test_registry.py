@@ -1,5 +1,6 @@
 """What must hold for every agent."""
 
+import runpy
 from dataclasses import replace
 
 import pytest
@@ -110,6 +111,22 @@ def test_a_model_carries_over_to_a_wider_image(name):
     assert twin.trace(random_scenes(wide, 6)).symbols.shape == (6, 7)
 
 
+@pytest.mark.parametrize("direction", ["rtl", "ttb"])
+@pytest.mark.parametrize("name", NAMES)
+def test_it_reads_every_direction_as_it_reads_left_to_right(name, direction):
+    plain = replace(WORDS, start=(12.0, 11.0), drift=(2.0, 1.0))
+    scenes, turning = random_scenes(plain, 4), replace(plain, direction=direction)
+    outcomes = []
+    for spec, given in ((plain, scenes), (turning.turned(), turning.turn_scenes(scenes))):
+        torch.manual_seed(0)
+        agent = build(name, spec)
+        outcomes.append((agent.loss(agent.receive(given))["loss"], agent.trace(given)))
+    (loss, trace), (turned_loss, turned) = outcomes
+    torch.testing.assert_close((turned_loss, turned.confidences), (loss, trace.confidences))
+    if trace.boxes is not None:
+        torch.testing.assert_close(turned.boxes, turning.turn_boxes(trace.boxes))
+
+
 @pytest.mark.parametrize("name", [name for name in NAMES if not AGENTS.find(name).given_boxes])
 def test_the_trace_owes_nothing_to_labels_or_boxes(name):
     agent, scenes, others = build(name, WORDS), random_scenes(WORDS, 4), random_scenes(WORDS, 4)
@@ -148,6 +165,22 @@ def test_a_step_never_waits_for_the_host(name, spec, noise_task):
 @pytest.mark.parametrize("rule", list(RULES))
 def test_no_rule_waits_for_the_host(rule, noise_task):
     assert steps_on_the_device(build("cram", WORDS, rule=rule), noise_task(WORDS))
+
+
+@pytest.mark.parametrize(("file", "name"), [("my_policy.py", "Mine"), ("differentiable.py", "Smooth")])
+def test_no_example_waits_for_the_host(file, name, root, noise_task, monkeypatch):
+    monkeypatch.setattr("glimpsegym.agents.register_agent", lambda _: lambda cls: cls)
+    cls = runpy.run_path(root / "examples" / file)[name]
+    assert steps_on_the_device(cls.build(WORDS, cls.Settings()), noise_task(WORDS))
+
+
+def test_no_example_or_fixture_makes_scenes_on_the_host(root, marks, monkeypatch):
+    monkeypatch.setattr("glimpsegym.envs.register_task", lambda _: lambda cls: cls)
+    shapes = runpy.run_path(root / "examples/my_task.py")["Shapes"]
+    for task in (marks, shapes(shapes.Settings())):
+        stream = SceneStream(task, 0, "meta")
+        with NoHostTensors():
+            assert stream.next(2).images.is_meta
 
 
 @pytest.mark.parametrize("name", TASK_NAMES)
