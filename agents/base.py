@@ -178,7 +178,8 @@ class Agent(nn.Module):
         """The pass that is scored: the agent is kept from the labels, and from boxes that it may not see."""
         device = self.progress.device
         boxes = scenes.boxes.to(device) if self.given_boxes and scenes.boxes is not None else None
-        with torch.no_grad():
+        cudnn: Any = torch.backends.cudnn
+        with torch.no_grad(), cudnn.flags(None, None, None, None, allow_tf32=False):  # the rest stay
             return self.eval().see(scenes.images.to(device), boxes)
 
     def calibrate(self, validation: Iterable[Scenes]) -> None:

@@ -1,6 +1,8 @@
 """The usual reader of text (after Shi et al. 2017): convolutions turn the image into a row of frames, each
 frame gives a symbol or a blank, and CTC sums over the ways in which those spell the label."""
 
+import math
+
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
@@ -12,6 +14,7 @@ from ..envs.usage.settings import Layers, Widths
 from .base import ImageAgent, Preset, Trace, masked_mean, reading_loss
 from .parts import (
     BackboneSettings,
+    Placer,
     Tone,
     backbone_values,
     convolutions,
@@ -42,6 +45,9 @@ class Ctc(ImageAgent):
         """Ours: residual convolutions along the frames, which learn sooner than an LSTM does."""
         hidden: NonNegativeInt = 0
         """Units each way in the paper's two bidirectional LSTM layers; 0 for none."""
+        placement: bool = True
+        """Ours: the sum over the label's placements also trains the convolutions. It has no blank, and so
+        none of the long plateau on which CTC starts."""
 
     settings: Settings
     reads_photos = True
@@ -55,6 +61,7 @@ class Ctc(ImageAgent):
                 "pools": strides,
                 "context": 0,
                 "hidden": 256,
+                "placement": False,
             }
             return Preset(values, {"rate": 1e-3, "batch_size": 64})
         return Preset(
@@ -68,14 +75,14 @@ class Ctc(ImageAgent):
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
-        channels = settings.widths[-1]
+        channels, backbone = settings.widths[-1], settings.make_backbone(spec.channels, settings.tone)
         self.convolutions = convolutions(
-            spec.channels,
-            settings.widths,
-            settings.strides,
-            settings.pools,
-            backbone=settings.make_backbone(spec.channels, settings.tone),
+            spec.channels, settings.widths, settings.strides, settings.pools, backbone=backbone
         )
+        layers = len(settings.widths)
+        factors = [settings.shrink, *settings.strides[:layers], *settings.pools[:layers]]
+        stride = math.prod(factors, start=backbone.stride if backbone else 1)
+        self.placer = Placer(spec, channels, stride) if settings.placement and spec.sequence else None
         self.context = nn.ModuleList(
             nn.Sequential(nn.Conv1d(channels, channels, 3, padding=1), nn.ReLU())
             for _ in range(settings.context)
@@ -85,25 +92,31 @@ class Ctc(ImageAgent):
             self.lstm = nn.LSTM(channels, settings.hidden, 2, batch_first=True, bidirectional=True)
         self.classifier = nn.Linear(2 * settings.hidden or channels, spec.classes)  # END serves as the blank
 
-    def frames(self, images: Tensor) -> Tensor:
+    def extract(self, images: Tensor) -> Tensor:
+        return self.convolutions(toned(self.shrunk_pixels(images, self.settings.shrink), self.settings.tone))
+
+    def frames(self, features: Tensor) -> Tensor:
         """Logits `(batch, frames, classes)`."""
-        pixels = toned(self.shrunk_pixels(images, self.settings.shrink), self.settings.tone)
-        line = in_one_line(self.convolutions(pixels), self.spec.rows)
+        line = in_one_line(features, self.spec.rows)
         for layer in self.context:
             line = line + layer(line)
         return self.classifier(self.lstm(line.mT)[0] if self.lstm else line.mT).float()
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
-        logits, labels = self.frames(scenes.images), scenes.labels[:, : self.spec.max_length]
-        spoken = self.spec.spoken(labels)
+        features, labels = self.extract(scenes.images), scenes.labels[:, : self.spec.max_length]
+        logits, spoken = self.frames(features), self.spec.spoken(labels)
         if not self.spec.sequence:  # one symbol needs no alignment
             return reading_loss(logits.logsumexp(1, keepdim=True), labels, spoken)
         likelihood = ctc_log_likelihood(logits.log_softmax(2).mT, labels, spoken)
         spellable = likelihood > -_CERTAIN / 2  # a label may need more frames than there are
-        return {"loss": -masked_mean(likelihood, spellable) / spoken.sum(1).float().mean()}
+        loss = -masked_mean(likelihood, spellable) / spoken.sum(1).float().mean()
+        if not self.placer:
+            return {"loss": loss}
+        cells = masked_mean(self.placer(features.permute(0, 2, 3, 1), labels)[1], spoken)
+        return {"loss": loss + cells, "reading": loss, "cells": cells}
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
-        spec, logits = self.spec, self.frames(images)
+        spec, logits = self.spec, self.frames(self.extract(images))
         if not spec.sequence:
             return self.answer(images, logits.logsumexp(1, keepdim=True))
         # The likeliest path, with repeats merged and blanks dropped.

@@ -58,7 +58,7 @@ class Tally(nn.Module):
     def __init__(self, features: int, classes: int, looks: int) -> None:
         super().__init__()
         self.read, self.classes, self.looks = nn.Linear(features, classes), classes, looks
-        self.vote = nn.Parameter(torch.ones(()))
+        self.vote = nn.Parameter(torch.zeros(()))
         self.early = nn.Linear(1, 2 * classes, bias=False)  # from the share of looks left: a gain and a bias
         nn.init.zeros_(self.early.weight)
 

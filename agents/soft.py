@@ -192,7 +192,8 @@ class Soft(ImageAgent):
         early = self.feature_extractor[: self.branch](toned(pixels, settings.tone))
         last = self.feature_extractor[self.branch :](early)
         if settings.surprise:  # on a glance of two cells to each of the map's
-            glance = F.interpolate(pixels, [2 * side for side in last.shape[2:]], mode="bilinear")
+            sides = [_SURPRISE_CELLS * math.ceil(2 * side / _SURPRISE_CELLS) for side in last.shape[2:]]
+            glance = F.interpolate(pixels, sides, mode="bilinear")
             prior = settings.surprise * surprise(whitened(glance, _SURPRISE_CELLS), _SURPRISE_CELLS)
             prior = F.interpolate(prior[:, None], last.shape[2:], mode="bilinear")[:, 0]
         return Features(early, last.permute(0, 2, 3, 1), prior)

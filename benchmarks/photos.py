@@ -38,7 +38,7 @@ class NoisePhotos(Task):
         return Scenes(read_photos(self.folder, self.spec, PHOTOS), torch.arange(PHOTOS)[:, None] % 4)
 
     def compose(self, items: Scenes, rows: Tensor, draws: Draws, training: bool) -> Scenes:
-        return augment(items.take(rows), draws, shift=0.02, flip=True, zoom=0.2)
+        return augment(items.take(rows), draws, shift=0.02, flip=True, zoom=0.1)
 
 
 def measure(rounds: int = 9) -> str:

@@ -19,9 +19,10 @@ def augment(
     flip: bool = False,
     zoom: float = 0.0,
 ) -> Scenes:
-    """Shifts and stretches each axis by up to those shares of the image, zooms both by up to `zoom`, and
-    changes the brightness by up to 20%. With `invert`, half of the scenes become negatives, and with `flip`
-    half are mirrored. Boxes move with the pixels. `Photos` only note the changes, which their reads apply."""
+    """Shifts and stretches each axis by up to those shares of the image, and changes the brightness by
+    up to 20%. With `zoom`, it also zooms in by up to that, and no edge comes into view, where it would draw
+    a search. With `invert`, half of the scenes become negatives, and with `flip` half are mirrored. Boxes
+    move with the pixels. `Photos` only note the changes, which their reads apply."""
     images, labels, boxes = scenes
     height, width = images.shape[2:]
     shifts = shift if isinstance(shift, tuple) else (shift, shift)
@@ -29,7 +30,8 @@ def augment(
     scale = draws.uniform(1 - stretch, 1 + stretch, 2)
     brightness = draws.uniform(0.8, 1.2)
     if zoom:
-        scale = scale * draws.uniform(1 - zoom, 1 + zoom)
+        scale = scale * draws.uniform(1, 1 + zoom)
+        move = move.clamp(1 - scale, scale - 1)
     if flip:
         scale = torch.cat([scale[:, :1] * (1 - 2 * draws.integers(2)), scale[:, 1:]], 1)
     if not isinstance(images, Photos):

@@ -18,7 +18,9 @@ def eight_bits(image: Image.Image, levels: list[float] | str) -> Image.Image:
         return image
     values = np.asarray(image, np.float64)
     if isinstance(levels, str):  # the range of the image's type, or the narrowest usual one that holds it
-        tops = [1, 255, 1023, 4095, 16383, 65535] if levels == "depth" else [1 if image.mode == "F" else 65535]
+        tops = (
+            [1, 255, 1023, 4095, 16383, 65535] if levels == "depth" else [1 if image.mode == "F" else 65535]
+        )
         levels = [0, next((top for top in tops if top >= values.max()), values.max())]
     return Image.fromarray(np.interp(values, levels, [0, 255]).round().astype(np.uint8))
 

@@ -20,17 +20,16 @@ class HeldNorm(nn.BatchNorm2d):
     def forward(self, input: Tensor) -> Tensor:
         if not (self.holding and self.training):
             return super().forward(input)
-        cells = input.permute(0, 2, 3, 1)
         if self.held is None:
             assert self.running_mean is not None and self.running_var is not None
-            values = cells.flatten(0, 2).float()
+            values = input.permute(0, 2, 3, 1).flatten(0, 2).float()
             mean = values.mean(0)
             variance = (values - mean).square().mean(0)
             self.running_mean.lerp_(mean.detach(), 0.05)
             self.running_var.lerp_(variance.detach(), 0.05)
             scale = self.weight * (variance + self.eps).rsqrt()
-            self.held = self.bias - mean * scale, scale
-        return torch.addcmul(self.held[0], cells, self.held[1]).permute(0, 3, 1, 2)
+            self.held = (self.bias - mean * scale)[:, None, None], scale[:, None, None]
+        return input * self.held[1] + self.held[0]
 
 
 @contextmanager

@@ -27,6 +27,8 @@ class ReaderSettings(BackboneSettings):
     """Units that describe one glimpse."""
     reader: Widths = (16, 32, 64)
     """Channels of the convolutions that read a glimpse."""
+    strides: Widths = ()
+    """The stride of each of them; 1 for the rest."""
     pools: Widths = (2, 2)
     """The max-pool after each of them."""
     pooled: bool = False
@@ -105,12 +107,14 @@ class Reader(nn.Module):
         dropout: float = 0.0,
         pooled: bool = False,
         backbone: Backbone | None = None,
+        strides: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.tone: Tone = tone
         self.dropout, self.pooled, pools = nn.Dropout(dropout), pooled, pools[: len(widths)]
-        self.convolutions = convolutions(channels, widths, pools=pools, norm=norm, backbone=backbone)
-        side = 1 if pooled else shrunk(patch, [*pools, backbone.stride if backbone else 1])
+        self.convolutions = convolutions(channels, widths, strides, pools, norm=norm, backbone=backbone)
+        factors = [*strides[: len(widths)], *pools, backbone.stride if backbone else 1]
+        side = 1 if pooled else shrunk(patch, factors)
         self.linear = nn.Linear(
             [backbone.channels if backbone else channels, *widths][-1] * side**2, features
         )
@@ -136,6 +140,7 @@ def reader_for(channels: int, settings: ReaderSettings) -> Reader:
         s.dropout,
         s.pooled,
         s.make_backbone(channels, s.tone),
+        s.strides,
     )
 
 

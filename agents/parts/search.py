@@ -17,11 +17,13 @@ _SEEN = -100.0  # added to the logit of a place that a window has covered
 def whitened(glance: Tensor, stride: int) -> Tensor:
     """How each pixel differs from those round it, on axes along which this image's pixels vary by one.
 
-    So a colour that is rare in the image stands out, on any ground and in any light.
+    So a colour that is rare in the image stands out, on any ground and in any light. The glance has a
+    multiple of `stride` pixels each way.
     """
-    lifted = torch.log1p(_LIFT * glance.float())
+    lifted = (glance.float() + 1 / _LIFT).log_()  # `log1p` takes ten times as long
     nearby = F.avg_pool2d(F.avg_pool2d(lifted, stride), 3, 1, 1, count_include_pad=False)
-    detail = (lifted - F.interpolate(nearby, lifted.shape[2:], mode="bilinear")).flatten(2)
+    nearby = F.interpolate(nearby, (nearby.shape[2], lifted.shape[3]), mode="bilinear")
+    detail = lifted.unflatten(2, (-1, stride)).sub_(nearby[:, :, :, None]).flatten(2)
     covariance = detail @ detail.mT / detail.shape[2]
     # Gram-Schmidt, since a library's factorisation neither exports nor spares a GPU the wait.
     axes: list[Tensor] = []
@@ -65,6 +67,7 @@ class SearchMap(nn.Module):
         learned = torch.zeros_like(prior[:, None])
         if len(self.layers):
             learned = self.layers(white.contiguous(memory_format=torch.channels_last)).float()
+            learned = learned * (self.weight / 4)
         x = torch.addcmul(centre[:, :1], size[:, :1], cell_offsets(prior.shape[2], centre))
         y = torch.addcmul(centre[:, 1:], size[:, 1:], cell_offsets(prior.shape[1], centre))
         return Cells(learned, prior, x, y)

@@ -6,14 +6,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-Tone = Literal["plain", "standard", "local"]
+Tone = Literal["plain", "standard", "local", "colour"]
 
 
 def toned(patch: Tensor, tone: Tone) -> Tensor:
     """`standard` removes each patch's brightness and contrast. `local` lifts its dark parts and does so
-    round every cell, blank ones aside: for small, badly lit objects on black."""
+    round every cell, blank ones aside: for small, badly lit objects on black. `colour` lifts the dark parts
+    too, and gives hue as much contrast as brightness, which in a photo has several times more."""
     if tone == "standard":
         patch = F.layer_norm(patch, patch.shape[1:], eps=1e-3)
+    elif tone == "colour":
+        lifted = (patch + 0.05).log()
+        lifted = lifted - lifted.mean((2, 3), keepdim=True)
+        grey = lifted.mean(1, keepdim=True)
+        patch = sum(F.layer_norm(part, part.shape[1:], eps=1e-3) for part in (grey, lifted - grey))
     elif tone == "local":
         filled = non_blank(patch)
         down, across = (_blur(side, patch) for side in patch.shape[2:])
@@ -22,7 +28,7 @@ def toned(patch: Tensor, tone: Tone) -> Tensor:
         def nearby(values: Tensor) -> Tensor:
             return down @ (values.mean(1, keepdim=True) * filled) @ across / weight
 
-        patch = torch.log1p(20 * patch)
+        patch = (20 * patch + 1).log()
         patch = patch - nearby(patch)
         patch = patch * (filled * (nearby(patch.square()) + 1e-3).rsqrt())
     return patch.contiguous(memory_format=torch.channels_last)

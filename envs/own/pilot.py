@@ -55,9 +55,9 @@ def survey(images: Tensor, labels: Tensor, spoken: Tensor, pitch: float, wraps: 
         return None
     centres, *_ = pilot.find(slice(_SURVEYED))
     some = slice(len(centres))
-    offset, extent = _ink_round(pixels[some], centres, labels[some], spoken[some], pilot.pitch)
+    centres, extent = _on_the_ink(pixels[some], centres, labels[some], spoken[some], pilot.pitch)
     width, height = (extent * size / scaled).tolist()
-    return Survey((centres + offset) * size / scaled, (width, height), fit)
+    return Survey(centres * size / scaled, (width, height), fit)
 
 
 def _standard(pixels: Tensor) -> Tensor:
@@ -127,10 +127,10 @@ class _Pilot:
         return centres, (right - lucky) / max(1 - lucky, 1e-3), float(fit.sum() / spoken.sum())
 
 
-def _ink_round(
+def _on_the_ink(
     pixels: Tensor, centres: Tensor, labels: Tensor, spoken: Tensor, pitch: float
 ) -> tuple[Tensor, Tensor]:
-    """The offset from `centres` to the symbols' true middle, and their size: both `(x, y)`."""
+    """`centres` moved to the symbols' true middles, and the symbols' width and height."""
     across, down = round(0.7 * pitch), round(2.5 * pitch)
     strokes = F.pad(pixels.diff(dim=3).abs().mean(1), (across + 1, across, down, down), "replicate")
     x, y = centres[spoken].long().T[..., None]
@@ -138,14 +138,27 @@ def _ink_round(
     patches = strokes[spoken.nonzero()[:, :1, None], y[:, :, None], x[:, None]]
     top, bottom = _bump(patches.mean((0, 2)), down)
 
-    # Along the row, ink is everywhere. A symbol's own is that which depends on which symbol it is.
-    columns, symbols = patches[:, top:bottom].flatten(1), labels[spoken]
-    counts = symbols.bincount()
-    sums = columns.new_zeros(len(counts), columns.shape[1]).index_add_(0, symbols, columns - columns.mean(0))
-    between = (sums.square() / counts.clamp(min=1)[:, None]).sum(0) - columns.var(0) * (counts > 0).sum()
-    own = between.clamp(min=1e-9).view(bottom - top, -1).sum(0)
-    middle, height = own @ torch.arange(-across, across + 1.0) / own.sum(), bottom - top
-    return torch.tensor([middle, (top + bottom - 1) / 2 - down]), torch.tensor([min(pitch, height), height])
+    # A text's first and last symbols are read most easily from beside it, so each has an offset of its own.
+    first, last = torch.arange(spoken.shape[1]) == 0, ~F.pad(spoken[:, 1:], (0, 1))
+    height, moved = bottom - top, centres + torch.tensor([0, (top + bottom - 1) / 2 - down])
+    for group in (spoken & first, spoken & ~first & ~last, spoken & ~first & last):
+        if group.sum() > 1:
+            moved[..., 0] += group * _own_ink(patches[group[spoken], top:bottom], labels[group])
+    return moved, torch.tensor([min(pitch, height), height])
+
+
+def _own_ink(patches: Tensor, symbols: Tensor) -> Tensor:
+    """How far right of the middle of `patches` their symbols are. Along a row ink is everywhere: a symbol's
+    own is that which depends on which symbol it is."""
+    counts, across = symbols.bincount(), patches.shape[2] // 2
+    sums = patches.new_zeros(len(counts), *patches.shape[1:]).index_add_(
+        0, symbols, patches - patches.mean(0)
+    )
+    between = (sums.square() / counts.clamp(min=1)[:, None, None]).sum(0) - patches.var(0) * (
+        counts > 0
+    ).sum()
+    own = between.clamp(min=1e-9).sum(0)
+    return own @ torch.arange(-across, across + 1.0) / own.sum()
 
 
 def _bump(profile: Tensor, near: int) -> tuple[int, int]:

@@ -163,7 +163,7 @@ class OwnImages(Task):
                 f"task.symbol is larger than the images, of at most {width}x{height}: give it in their pixels"
             )
         symbol = given and tuple((scale * given).round(1).clip(1).tolist())
-        folder = cached(f"{home}/measured-{short_hash(self._fingerprint, repr(symbol))}", lambda folder: None)
+        folder = cached(f"{home}/measured-{short_hash(self._fingerprint)}", lambda folder: None)
         return measure(self.spec, self.load("train"), symbol, self.spec.direction, folder)
 
     def _identify(self, contents: bytes) -> str:
@@ -218,7 +218,7 @@ class OwnImages(Task):
         if not training or not self._augment:
             return scenes
         if self.spec.native:
-            return augment(scenes, draws, shift=0.02, zoom=0.2, flip=self.settings.flip)
+            return augment(scenes, draws, shift=0.02, zoom=0.1, flip=self.settings.flip)
         shift, width, height = 0.05, self.spec.width, self.spec.height
         if self.preparation.fit == "line":  # 5% of a long line would push its first symbol out
             shift = min(shift, 0.2 * height / width), min(shift, 0.2 * width / height)

@@ -72,7 +72,7 @@ class RoadSigns(Task):
 
     def compose(self, items: Scenes, rows: Tensor, draws: Draws, training: bool) -> Scenes:
         scenes = items.take(rows)
-        return augment(scenes, draws, shift=0.02, flip=True, zoom=0.2) if training else scenes
+        return augment(scenes, draws, shift=0.02, flip=True, zoom=0.1) if training else scenes
 
     def describe(self) -> list[str]:
         size = self.spec.width, self.spec.height

@@ -111,9 +111,11 @@ def _check(given: list[Tensor], expected: list[Tensor]) -> None:
 
 def _traced(reader: _OneImage, image: Tensor) -> onnx.ModelProto:
     with _quiet():
-        program = torch.onnx.export(
-            torch.export.export(reader, (image,), strict=False), opset_version=_OPSET, verbose=False
-        )
+        traced = torch.export.export(reader, (image,), strict=False)
+        for node in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
+            if node.meta["val"].is_floating_point():  # the exporter fails on bounds such as (0.01, 1)
+                node.args = tuple(float(one) if isinstance(one, int) else one for one in node.args)
+        program = torch.onnx.export(traced, opset_version=_OPSET, verbose=False)
     assert program is not None
     model = program.model_proto
     graph = model.graph

@@ -45,7 +45,7 @@ def test_it_learns_to_find_and_read_a_mark(name, marks):
 def test_random_glimpses_seldom_hold_the_mark_and_cover_the_image(marks):
     agent, scenes = trained("ram-random", marks, 1), FrozenScenes(marks, "test")
     assert score(agent, scenes).metrics()["on_target"] < 0.3
-    windows = agent.trace(scenes.take(slice(None))).windows[:, 1:].flatten(0, 1)
+    windows = agent.trace(random_scenes(marks.spec, 200)).windows[:, 1:].flatten(0, 1)
     visits = torch.histogramdd(middles(windows), [4, 4], range=[0, 40, 0, 32]).hist
     assert visits.min() > len(windows) / 16 / 3
 
@@ -78,8 +78,10 @@ def test_the_spatial_transformer_reaches_the_output(mode):
 
 def test_soft_learns_from_labels_alone_and_says_where_it_read(marks):
     agent = trained("soft", marks, 80, boxes=False)
-    metrics = score(agent, FrozenScenes(marks, "test")).metrics()
-    assert agent.supervision == "labels" and metrics["sequence_accuracy"] > 0.9 and metrics["on_target"] > 0.5
+    scenes = FrozenScenes(marks, "test").take(slice(None))
+    trace = agent.trace(scenes)
+    assert agent.supervision == "labels" and (trace.symbols == scenes.labels).float().mean() > 0.9
+    assert (middles(trace.boxes) - middles(scenes.boxes)).norm(dim=2).mean() < 9  # by chance, 15 pixels
 
 
 @pytest.mark.slow

@@ -29,7 +29,9 @@ def test_the_posterior_is_the_sum_over_every_placement(wraps):
     for row, length in enumerate(LENGTHS.tolist()):
         summed = torch.zeros(length, 2, 4)
         for places in itertools.product(cells, repeat=length):
-            weight = sum(log_probs[row, LABELS[row, slot], y, x] for slot, (y, x) in enumerate(places)).exp() / 8
+            weight = (
+                sum(log_probs[row, LABELS[row, slot], y, x] for slot, (y, x) in enumerate(places)).exp() / 8
+            )
             for (y, x), (below, beyond) in itertools.pairwise(places):
                 weight = weight * sum(down[y, below] * across[x, beyond] for down, across in moves)
             summed[(range(length), *zip(*places, strict=True))] += weight

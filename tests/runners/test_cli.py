@@ -16,7 +16,7 @@ MISTAKES = [
     ("train ram captcha --set agent.glimpses", "NAME=VALUE"),
     ("train ram captcha --set task.min_length=9", "above task.max_length"),
     ("train ram cluttered-mnist --set task.size=5000", "task.size=5000"),
-    ("train cnn captcha --set agent.widths=", "agent.widths"),
+    ("train soft captcha --set agent.widths=", "agent.widths"),
     ("train soft captcha --set agent.kernels=4", "odd"),
     ("train ram captcha --steps 0", "above zero"),
     ("train ram captcha --steps 5 --minutes 1", "not both"),

@@ -147,7 +147,9 @@ def check_against_predict(name, task, folder, settings=None):
     run = train(name, task, steps=10, out=folder / "run", settings=settings)
     run.export(folder / "agent.onnx")
     images = random_scenes(task.spec, 40).images
-    symbols, confidences, *boxes = onnxruntime.InferenceSession(folder / "agent.onnx").run(None, as_input(images))
+    symbols, confidences, *boxes = onnxruntime.InferenceSession(folder / "agent.onnx").run(
+        None, as_input(images)
+    )
     predicted, symbols = run.predict(images), torch.from_numpy(symbols)
     assert list(map(task.spec.text, symbols)) == [one.label for one in predicted]
     certain = np.where(task.spec.scored(symbols), confidences, 1).prod(1)

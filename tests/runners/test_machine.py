@@ -84,7 +84,9 @@ def test_jobs_puts_several_runs_on_each_gpu_unless_they_are_timed(gpus, capsys):
     assert "--steps" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("peak", "threads", "each"), [(GB, 1, 4), (4 * GB, 1, 2), (30 * GB, 1, 1), (GB, 2, 2)])
+@pytest.mark.parametrize(
+    ("peak", "threads", "each"), [(GB, 1, 4), (4 * GB, 1, 2), (30 * GB, 1, 1), (GB, 2, 2)]
+)
 def test_step_budgets_share_a_gpu_within_its_memory_and_the_cores(peak, threads, each, gpus, monkeypatch):
     monkeypatch.setattr(sharing, "_peak_bytes", lambda *_: peak)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (16 * GB, 24 * GB))
@@ -106,7 +108,9 @@ def ray(monkeypatch):
     return mock
 
 
-@pytest.mark.parametrize(("steps", "limit", "share"), [(9, None, 0.3333), (9, 8, 0.25), (None, 8, 1), (9, 1, 1)])
+@pytest.mark.parametrize(
+    ("steps", "limit", "share"), [(9, None, 0.3333), (9, 8, 0.25), (None, 8, 1), (9, 1, 1)]
+)
 def test_ray_shares_gpus_in_the_same_way(steps, limit, share, ray):
     assert cluster.run_on_ray(jobs(4, steps), "mock", "auto", limit, MagicMock()) == [None] * 4
     assert ray.remote.call_args.kwargs["num_gpus"] == share

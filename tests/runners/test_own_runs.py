@@ -65,7 +65,7 @@ def test_another_folder_is_scored_whole_but_for_what_the_run_trained_on(run, ima
     assert run.evaluate(other)["scenes"] == 30
     for file in images.glob("*/*.png"):
         Image.open(file).save(other / file.parent.name / f"copy{file.stem}.jpg", quality=92)
-    assert run.evaluate(other)["scenes"] == 30 + 16 and "64" in capsys.readouterr().err
+    assert run.evaluate(other)["scenes"] == 30 + 15 and "65" in capsys.readouterr().err
 
 
 def test_a_named_test_split_is_scored_alone_unless_all_is_asked_for(run, tmp_path):
@@ -76,7 +76,7 @@ def test_a_named_test_split_is_scored_alone_unless_all_is_asked_for(run, tmp_pat
 
 
 def test_another_folder_is_read_with_the_runs_class_map_where_that_fits(tmp_path):
-    settings = {"task.class_map": "disc:round,=box,bar:straight"}
+    settings = {"task.class_map": json.dumps({"round": ["disc"], "straight": ["=box", "bar"]})}
     run = train(
         "cnn", write(tmp_path / "own", SHAPES, 8, 0), steps=1, out=tmp_path / "run", settings=settings
     )

@@ -152,7 +152,9 @@ def test_a_job_that_cannot_be_sent_started_or_ended_fails_alone(monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", refused_once)
     jobs = [errand(threading.Lock()), errand(print), errand(lambda *_: os._exit(3)), errand(lambda *_: None)]
     unsent, unstarted, dead, fine = run_locally(jobs, ["cpu"], Rows("abcd"))
-    assert "cannot be sent" in unsent and "too many processes" in unstarted and "code 3" in dead and fine is None
+    assert (
+        "cannot be sent" in unsent and "too many processes" in unstarted and "code 3" in dead and fine is None
+    )
 
 
 def test_a_worker_leaves_stdin_and_stops_once_its_parent_no_longer_listens(tmp_path):

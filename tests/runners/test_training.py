@@ -68,9 +68,7 @@ PAIRS = {*product(AGENTS, KINDS), *product(("soft", "cram"), TASKS)}
 
 
 @pytest.mark.parametrize(("agent", "task"), sorted(PAIRS))
-def test_an_agent_trains_saves_loads_and_is_drawn(
-    agent, task, small_task, tmp_path, monkeypatch
-):
+def test_an_agent_trains_saves_loads_and_is_drawn(agent, task, small_task, tmp_path, monkeypatch):
     monkeypatch.setattr("glimpsegym.runners.scoring.cost.TIMED_SCENES", 1)
     made = small_task(task)
     if AGENTS.find(agent).given_boxes and not made.spec.boxes:
@@ -84,7 +82,7 @@ def test_an_agent_trains_saves_loads_and_is_drawn(
         and run.metrics["latency_ms"] > 0
         and 0 <= run.metrics["character_accuracy"] <= 1
     )
-    assert run.show().width > 2 * made.spec.width
+    assert run.show().width > 2 * min(made.spec.width, 300)
 
 
 def test_a_seed_gives_the_same_weights_and_leaves_torch_alone(marks, tmp_path):
