@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: compare test test-slow lint bench results
+.PHONY: compare test test-slow lint bench gpu results
 
 compare: .venv/.run
 	$(BIN)/glimpsegym compare
@@ -19,6 +19,9 @@ lint: .venv/.dev
 
 bench: .venv/.run
 	$(BIN)/python benchmarks/run.py
+
+gpu: .venv/.test
+	$(BIN)/python benchmarks/gpu.py
 
 results: .venv/.run
 	$(BIN)/python benchmarks/results.py $(if $(TABLES),train $(TABLES))

@@ -139,6 +139,11 @@ class Agent(nn.Module):
         """How it learns, in a few words."""
         return "backpropagation"
 
+    @property
+    def passes(self) -> tuple[str, ...]:
+        """The methods in which a training step runs the networks, which `train.compile` compiles."""
+        return ("loss",)
+
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
         """Scalars to log, among them `loss`, which is minimised. Shapes must not vary with the data."""
         raise NotImplementedError

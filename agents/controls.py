@@ -9,6 +9,7 @@ from ..attention import pixels, to_windows
 from ..envs.draws import Draws
 from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
+from .glimpse import GlimpseAgent
 from .parts import Move, text_opening
 from .ram import Ram, RamSettings
 
@@ -20,7 +21,7 @@ class _Control(Ram):
         )  # no policy
 
     @classmethod
-    def idle(cls, settings: RamSettings) -> dict[str, str]:
+    def idle(cls, settings: GlimpseAgent.Settings) -> dict[str, str]:
         unused = ("rule", "head", "keys", "salience", "spread", "entropy", "policy_weight", "policy_after")
         return super().idle(settings) | dict.fromkeys(unused, "a control, which has no policy")
 

@@ -46,7 +46,7 @@ class Ctc(ImageAgent):
         hidden: NonNegativeInt = 0
         """Units each way in the paper's two bidirectional LSTM layers; 0 for none."""
         placement: bool = True
-        """Ours: the sum over the label's placements also trains the convolutions. It has no blank, and so
+        """Ours: the sum over the label's placements also trains the network. It has no blank, and so
         none of the long plateau on which CTC starts."""
 
     settings: Settings
@@ -112,7 +112,11 @@ class Ctc(ImageAgent):
         loss = -masked_mean(likelihood, spellable) / spoken.sum(1).float().mean()
         if not self.placer:
             return {"loss": loss}
-        cells = masked_mean(self.placer(features.permute(0, 2, 3, 1), labels)[1], spoken)
+        where, errors = self.placer(features.permute(0, 2, 3, 1), labels)
+        # The likely frames are taught their symbol, blank aside, so that CTC need only find the gaps.
+        frames = F.normalize(in_one_line(where, self.spec.rows), 1, 2)
+        scores = logits[..., :-1].log_softmax(2).mT.take_along_dim((labels * spoken)[..., None], 1)
+        cells = masked_mean(errors - (frames * scores).sum(2), spoken)
         return {"loss": loss + cells, "reading": loss, "cells": cells}
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:

@@ -154,6 +154,10 @@ class GlimpseAgent(Agent):
         taught = not self.given_boxes and self.learner.needs_boxes
         return "labels and boxes" if taught else super().supervision
 
+    @property
+    def passes(self) -> tuple[str, ...]:
+        return ("loss",) if type(self.learner).update is Rule.update else ("rollout", "replay")
+
     def rates(self) -> dict[nn.Module, float]:
         return {self.baseline: 0.1}
 

@@ -43,19 +43,19 @@ def place_symbols(
         scores = symbol_scores(log_probs.float(), labels, spoken)
         best = scores.amax((2, 3), keepdim=True)
         evidence = (scores - best).clamp(min=math.log(_FAINT)).exp().unbind(1)
-        moves = _moves(scores, pitch, height, wraps, spread)
+        moves, least = _moves(scores, pitch, height, wraps, spread), scores.new_full((), _FAINT**2)
 
         belief = torch.ones_like(evidence[0]) if first is None else first.exp().expand_as(evidence[0])
         belief, forward, totals = _shares(belief), [], []
         for slot, seen in enumerate(evidence):
             if slot:
-                belief = sum((down.T @ forward[-1] @ across for down, across in moves), _FAINT**2)
+                belief = sum((down.T @ forward[-1] @ across for down, across in moves), least)
             totals.append((belief * seen).sum((1, 2)))
             forward.append(_shares(belief * seen))
 
         after, posterior = torch.ones_like(forward[0]), [forward[-1]]
         for slot in range(len(evidence) - 1, 0, -1):
-            ahead = sum((down @ (after * evidence[slot]) @ across.T for down, across in moves), _FAINT**2)
+            ahead = sum((down @ (after * evidence[slot]) @ across.T for down, across in moves), least)
             after = torch.where(spoken[:, slot, None, None], _shares(ahead), 1.0)
             posterior.append(_shares(forward[slot - 1] * after))
         steps = torch.stack(totals, 1).log() + best.flatten(1)

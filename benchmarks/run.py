@@ -1,7 +1,9 @@
 """Prints the speed tables of docs/performance.md. Leave the machine otherwise idle."""
 
 import environments
+import photos
 import sensing
+import steps
 import torch
 import training
 import typer
@@ -18,9 +20,10 @@ def main(threads: int = 2, device: str = "cpu", compiled: bool = True, write: bo
     print(f"{machine['hardware']}, {threads} threads, torch {machine['versions']['torch']}\n")
     tables = {
         "training": lambda: training.measure(device, compiled),
-        "environments": environments.measure,
-        "sensing": sensing.measure,
+        "steps": lambda: steps.measure(device),
     }
+    if device == "cpu":
+        tables |= {"photos": photos.measure, "environments": environments.measure, "sensing": sensing.measure}
     for name, measure in tables.items():
         print(text := measure(), flush=True)
         if write:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 
 import pytest
 import torch
@@ -168,4 +169,27 @@ def test_an_install_runs_compare_outside_the_checkout(root, tmp_path):
         )
         assert len(json.loads((tmp_path / name / "results.json").read_text())) == 4
         run(python, "-m", "pip", "uninstall", "--yes", "glimpsegym")
+    shutil.rmtree(tmp_path / "venv")
+
+
+@pytest.mark.slow
+def test_the_oldest_libraries_that_we_allow_train_and_export(root, tmp_path):
+    def run(*words):
+        done = subprocess.run(list(map(str, words)), cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+    if sys.version_info >= (3, 13):
+        pytest.skip("the oldest libraries have no wheels for this Python")
+    needs = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    shutil.copytree(
+        root, tmp_path / "copy", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")
+    )
+    run(sys.executable, "-m", "venv", "venv")
+    command = tmp_path / "venv/bin/glimpsegym"
+    floors = [need.replace(">=", "==") for need in needs]
+    run(command.with_name("python"), "-m", "pip", "install", "--no-compile", "./copy", *floors)
+    run(command, "train", "ram", "captcha", "--steps", "2", "--set", "task.scenes=8", "--out", "runs/ram")
+    run(command, "export", "runs/ram")
+    run(command, "report", "runs")
+    assert (tmp_path / "runs/ram/model.onnx").exists() and (tmp_path / "runs/report.html").exists()
     shutil.rmtree(tmp_path / "venv")

@@ -38,7 +38,8 @@ class ReaderSettings(BackboneSettings):
     norm: Norm = "batch"
     """The reader's normalisation."""
     tone: Tone = "plain"
-    """`standard` evens out each glimpse's brightness and contrast; `local` does so round every cell."""
+    """`standard` evens out each glimpse's brightness and contrast; `local` does so round every cell;
+    `colour` also gives hue as much contrast as brightness."""
 
 
 def convolutions(

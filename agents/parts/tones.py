@@ -19,7 +19,7 @@ def toned(patch: Tensor, tone: Tone) -> Tensor:
         lifted = (patch + 0.05).log()
         lifted = lifted - lifted.mean((2, 3), keepdim=True)
         grey = lifted.mean(1, keepdim=True)
-        patch = sum(F.layer_norm(part, part.shape[1:], eps=1e-3) for part in (grey, lifted - grey))
+        patch = toned(grey, "standard") + toned(lifted - grey, "standard")
     elif tone == "local":
         filled = non_blank(patch)
         down, across = (_blur(side, patch) for side in patch.shape[2:])

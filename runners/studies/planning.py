@@ -1,5 +1,6 @@
 """Turns the arguments of `compare` into jobs: agents with their own settings, sweeps, tasks and seeds."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Mapping, Sequence
@@ -141,11 +142,8 @@ def _refuse_idle_sweeps(configs: Sequence[RunConfig]) -> None:
 def _place(folder: Path, config: RunConfig) -> Path:
     """The run's folder. One that was resumed with other code keeps its name, and is passed over."""
     stem = f"{slug(config.task_title)}-{config.agent}-{config.recipe}-seed{config.seed}"
-    for number in itertools.count(1):
-        path = folder / (stem if number == 1 else f"{stem}-{number}")
-        try:
-            if RunFolder(path).config().code == config.code:
-                break
-        except UsageError:  # not begun, or damaged, which the study reports
-            break
+    path, numbers = folder / stem, itertools.count(2)
+    with contextlib.suppress(UsageError):  # not begun, or damaged, which the study reports
+        while RunFolder(path).config().code != config.code:
+            path = folder / f"{stem}-{next(numbers)}"
     return path

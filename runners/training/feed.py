@@ -34,7 +34,7 @@ class Prefetched(SceneStream):
         ready = self._coming.get((start, count)) or self._thread.submit(self._pinned, start, count)
         self._coming = {(start + count, count): self._thread.submit(self._pinned, start + count, count)}
         self.position += count
-        return Scenes(*(p if p is None else p.to(self.device, non_blocking=True) for p in ready.result()))
+        return Scenes._make(p if p is None else p.to(self.device, non_blocking=True) for p in ready.result())
 
     def _pinned(self, start: int, count: int) -> list:
         self._ahead.position.fill_(start)

@@ -53,8 +53,9 @@ class Stepper:
     def __init__(self, agent: Agent, stream: SceneStream, settings: TrainSettings) -> None:
         self.agent, self.stream, self.settings = agent, stream, settings
         self.device = agent.progress.device
-        if settings.compile:  # the method alone, so that the module and its saved keys stay as they are
-            agent.loss = torch.compile(agent.loss, dynamic=False)
+        if settings.compile:  # methods alone, so that the module and its saved keys stay as they are
+            for name in agent.passes:
+                setattr(agent, name, torch.compile(getattr(agent, name), dynamic=False))
         self._capturing = settings.capture and self.device.type == "cuda" and stream.resident
         if settings.capture and not self._capturing:
             notice("train.capture is off: it needs a GPU that holds all the training data.")

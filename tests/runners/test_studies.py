@@ -12,18 +12,18 @@ from types import SimpleNamespace
 import pytest
 from filelock import FileLock
 
+from glimpsegym.agents.cnn import Cnn
 from glimpsegym.envs.drawing import to_picture
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import compare, dry_run
-from glimpsegym.runners.store.config import with_settings
-from glimpsegym.agents.cnn import Cnn
 from glimpsegym.runners.plugins import pack
 from glimpsegym.runners.scoring import cost
+from glimpsegym.runners.store.config import with_settings
 from glimpsegym.runners.store.folder import RunFolder
 from glimpsegym.runners.studies import comparing
+from glimpsegym.runners.studies.planning import plan, variants
 from glimpsegym.runners.studies.pool import run_locally
 from glimpsegym.runners.training.progress import Rows
-from glimpsegym.runners.studies.planning import plan, variants
 
 TINY = {"task.scenes": 16, "train.batch_size": 4}
 FEW = {"train.batch_size": 2, "train.test_scenes": 2}

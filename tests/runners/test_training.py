@@ -1,5 +1,4 @@
 import errno
-import json
 import multiprocessing
 import os
 import random
@@ -9,7 +8,6 @@ import time
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import product
-
 from types import SimpleNamespace
 
 import pytest
@@ -22,11 +20,11 @@ from glimpsegym.envs import UsageError
 from glimpsegym.envs.registry import TASKS
 from glimpsegym.envs.task import FrozenScenes, SceneStream
 from glimpsegym.runners import load, resume, train
+from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.store.folder import CHECKPOINT, RunFolder
 from glimpsegym.runners.training import loop
 from glimpsegym.runners.training.loop import Status, Trainer
 from glimpsegym.runners.training.progress import Rows
-from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.training.step import Stepper
 
 QUICK = {"train.batch_size": 4, "train.test_scenes": 4}
