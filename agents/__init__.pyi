@@ -8,6 +8,7 @@ from .base import masked_mean as masked_mean
 from .base import reading_loss as reading_loss
 from .checks import check_agent as check_agent
 from .glimpse import GlimpseAgent as GlimpseAgent
+from .glimpse import Look as Look
 from .glimpse import Share as Share
 from .glimpse import Trajectory as Trajectory
 from .parts import Move as Move

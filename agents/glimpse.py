@@ -24,6 +24,8 @@ from .tracing import TraceLog, sensor_flops
 Share = Annotated[float, Field(ge=0, le=1)]
 Steer = Callable[[Move, int], tuple[Tensor, Tensor]]
 """From a move and its number to the centre and size that are really read."""
+Look = Callable[[Move, int], Observation]
+"""From a move and its number to what is seen."""
 _OF_SOME_RULES = frozenset({"reward", "discount", "entropy", "rollouts", "epochs", "clip"})
 
 
@@ -165,7 +167,7 @@ class GlimpseAgent(Agent):
         """The whole schedule. With `steer`, a rule has the last word on each window."""
         episode = self.open(scenes.images)
         hint = self.hint(scenes.images, scenes.boxes if self.given_boxes else None)
-        return self._unroll(
+        return self.unroll(
             episode.observation,
             hint,
             lambda move, turn: episode.look(*(steer(move, turn) if steer else (move.centre, move.size))),
@@ -174,11 +176,10 @@ class GlimpseAgent(Agent):
     def replay(self, trajectory: Trajectory) -> Trajectory:
         """The networks as they are now, on the observations of an earlier rollout."""
         opening, *later = trajectory.observations
-        return self._unroll(opening, None, lambda _, turn: later[turn])
+        return self.unroll(opening, None, lambda _, turn: later[turn])
 
-    def _unroll(
-        self, seen: Observation, hint: Tensor | None, look: Callable[[Move, int], Observation]
-    ) -> Trajectory:
+    def unroll(self, seen: Observation, hint: Tensor | None, look: Look) -> Trajectory:
+        """`step` and `move` in turn, from the opening glimpse."""
         with holding_statistics([part for part in self.modules() if isinstance(part, HeldNorm)]):
             first, state = self.step(seen, None)
             features, moves, observations = [first], [], [seen]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..envs.episode import Observation
 from ..envs.scenes import Scenes, TaskSpec
 from .base import Preset
-from .glimpse import GlimpseAgent, Share
+from .glimpse import GlimpseAgent, Look, Share, Trajectory
 from .parts import (
     Cells,
     Locator,
@@ -120,7 +120,11 @@ class Scout(GlimpseAgent):
         if state is None:
             nothing = seen.centre.new_zeros((seen.centre.shape[0], self.baseline.in_features))
             return nothing, State(self.map.cells(*seen), self.map.start(seen), nothing, 0)
-        evidence = self.reader(seen.glimpse)
+        evidence, state = self.pool(self.reader(seen.glimpse), seen, state)
+        return evidence, state._replace(cells=self.map.after(state.cells, seen))
+
+    def pool(self, evidence: Tensor, seen: Observation, state: State) -> tuple[Tensor, State]:
+        """Joins what the reader made of a look to what it made of the symbol's earlier ones."""
         if self.place:
             x = seen.centre[:, :1]
             moved = (x - state.last[:, :1]) * (self.spec.width / 2 / self.spec.symbol[0])  # in symbols
@@ -130,7 +134,24 @@ class Scout(GlimpseAgent):
             evidence = self.classifier.add(evidence, state.evidence if before else None, before + 1)
         elif before:
             evidence = (evidence + before * state.evidence) / (before + 1)
-        return evidence, State(self.map.after(state.cells, seen), seen.centre, evidence, state.looks + 1)
+        return evidence, State(state.cells, seen.centre, evidence, state.looks + 1)
+
+    def unroll(self, seen: Observation, hint: Tensor | None, look: Look) -> Trajectory:
+        """No move of a search depends on what was read. So all its looks are read in one batch, which is
+        faster, and gives the reader's normalisation steadier statistics."""
+        if not self.settings.searches or type(self).step is not Scout.step:
+            return super().unroll(seen, hint, look)
+        nothing, state = self.step(seen, None)
+        features, moves, looks = [nothing], [], []
+        for turn in range(self.budget - 1):
+            moves.append(self.choose(looks[-1] if looks else seen, state, turn, hint))
+            looks.append(look(moves[-1], turn))
+            state = state._replace(cells=self.map.after(state.cells, looks[-1]))
+        readings = self.reader(torch.cat([one.glimpse for one in looks])).chunk(len(looks))
+        for reading, one in zip(readings, looks, strict=True):
+            evidence, state = self.pool(reading, one, state)
+            features.append(evidence)
+        return Trajectory(torch.stack(features, 1), moves, [seen, *looks])
 
     def without_each(self, features: Tensor) -> Tensor:
         if not isinstance(self.classifier, Tally):

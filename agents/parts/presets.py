@@ -88,8 +88,10 @@ def search_values(spec: TaskSpec) -> dict[str, Any]:
         "window": (window, window),
         "patch": 32 if window > 40 else 24,
         "reader": (16, 32, 48, 64),
+        "strides": (2,),
+        "pools": (1, 2),
         "pooled": True,
-        "tone": tone_for(spec),
+        "tone": "colour" if spec.channels == 3 and not spec.blank else tone_for(spec),
         "policy_after": 0.25,
     }
 
@@ -98,7 +100,8 @@ def pretrained_values(spec: TaskSpec) -> dict[str, Any]:
     """A glimpse's reader with a backbone, which wants more pixels than ours does, and one layer after it."""
     if searching(spec):
         looks = min(8, search_values(spec)["glimpses"])
-        return {"patch": 64, "depth": 8, "reader": (64,), "pools": (), "tone": "standard", "glimpses": looks}
+        reader = {"patch": 64, "depth": 8, "reader": (64,), "strides": (), "pools": (), "tone": "standard"}
+        return reader | {"glimpses": looks}
     patch = 32 * min(3, max(1, round(max(window_for(spec)) / 32)))
     if patch == 32:
         return {"patch": patch, "depth": 8, "reader": (64,), "pools": (), "tone": "standard"}

@@ -116,15 +116,19 @@ class Reader(nn.Module):
         self.convolutions = convolutions(channels, widths, strides, pools, norm=norm, backbone=backbone)
         factors = [*strides[: len(widths)], *pools, backbone.stride if backbone else 1]
         side = 1 if pooled else shrunk(patch, factors)
-        self.linear = nn.Linear(
-            [backbone.channels if backbone else channels, *widths][-1] * side**2, features
-        )
-        self.norm = nn.LayerNorm(features) if len(self.convolutions) and norm != "none" else nn.Identity()
+        width = [backbone.channels if backbone else channels, *widths][-1]
+        self.linear = nn.Linear(width * side**2, features)
+        # Maxima are all large, and differ little from patch to patch. Unless each is centred over the batch,
+        # a reader of weak labels takes several times as long to start.
+        self.maxima = HeldNorm(width) if pooled and norm == "batch" else None
+        normed = len(self.convolutions) and norm != "none" and not self.maxima
+        self.norm = nn.LayerNorm(features) if normed else nn.Identity()
 
     def forward(self, patch: Tensor) -> Tensor:
         if len(self.convolutions) or self.tone != "plain":
             patch = self.convolutions(toned(patch, self.tone))
-            patch = flat(F.max_pool2d(patch, patch.shape[2:]) if self.pooled else patch)
+            patch = F.max_pool2d(patch, patch.shape[2:]) if self.pooled else patch
+            patch = flat(self.maxima(patch) if self.maxima else patch)
         return self.norm(self.linear(self.dropout(patch.flatten(1)))).relu_()
 
 
