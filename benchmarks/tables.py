@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cells import Table, provenance
-from experiments import Experiment
+from experiments import DATA, Experiment
+from lines import STYLES
 from measured import Entry
 from pages import table
 
@@ -21,13 +22,55 @@ def _captcha(agents: str) -> Experiment:
     return Experiment("captcha", agents, settings={"train.test_scenes": 3000})
 
 
-_FIVE, _RULES = "soft,ram,cram,scout,cnn", "ram:head=gaussian:reward=final,ram,ram-random,ram-oracle"
+_FIVE, _CONTROLS = "soft,ram,cram,scout,cnn", "ram:head=gaussian:reward=final,ram,ram-random,ram-oracle"
 _LOOKING = "task, agent, accuracy, whole label, on target, steps"
 _LONGER = {"task.min_length": 7, "task.max_length": 10, "task.scenes": 2000}
 HEADLINE = [Experiment("captcha cluttered-mnist", _FIVE, 3, seeds=3)]
+_RULES = "ram:rule=reinforce/leave-one-out/ppo/backprop/boxes"
+_REAL_TEXT = Experiment(f"{DATA}/own/captchas", "soft,ctc,cnn,ram,cram", steps=2000, seeds=3)
+_LINES = " ".join(f"{DATA}/lines/{name}" for name in STYLES)
+_SIGNS = [Experiment("road-signs", "scout", 6, seeds=3), Experiment("road-signs", "cnn,soft,ram,cram", 6)]
+_NAMES = {"`own/captchas`": "real CAPTCHAs", "right": "labels right"}
 
 TABLES = {
-    "readme": Table(HEADLINE, "task, agent, accuracy, FLOPs, ONNX ms, torch ms, steps", commands=False),
+    "readme": Table(
+        [*HEADLINE, _REAL_TEXT, *_SIGNS],
+        "task, agent, right, FLOPs, ONNX ms, steps",
+        commands=False,
+        names=_NAMES,
+    ),
+    "real-text": Table([_REAL_TEXT], "agent, whole label, accuracy, FLOPs, ONNX ms"),
+    "lines": Table(
+        [
+            Experiment(_LINES, "soft,ram", steps=2000),
+            Experiment(f"{DATA}/lines/stock", "soft,ram", steps=3000),
+        ],
+        "task, agent, whole label, steps",
+        commands=False,
+    ),
+    "road-signs": Table(
+        [
+            _SIGNS[0],
+            Experiment("road-signs", "scout:head=prior", 6),
+            _SIGNS[1],
+            Experiment("road-signs", "scout", 6, seeds=3, preset="pretrained"),
+            Experiment(
+                "road-signs", "cnn,scout:rule=boxes,ram:rule=boxes,cram:rule=boxes", 6, preset="pretrained"
+            ),
+        ],
+        "preset, agent, accuracy, found, glimpses, FLOPs, ONNX ms, steps",
+    ),
+    "megapixel": Table(
+        [Experiment("megapixel-mnist", "scout,scout:head=prior", 5)], "agent, accuracy, found, FLOPs, steps"
+    ),
+    "flowers": Table(
+        [Experiment(f"{DATA}/own/flowers", "cnn,soft,cram", 3, preset="pretrained")],
+        "agent, accuracy, FLOPs, ONNX ms, steps",
+    ),
+    "rules": Table(
+        [Experiment("cluttered-mnist", _RULES, 2), Experiment("captcha", _RULES, 2)],
+        "task, agent, validation, accuracy, on target, steps",
+    ),
     "headline": Table(
         HEADLINE,
         "task, agent, accuracy, whole label, IoU, on target, values read, FLOPs, ONNX ms, torch ms, steps",
@@ -62,7 +105,7 @@ TABLES = {
         ],
         "task, agent, error, IoU, r, steps",
     ),
-    "rules": Table([Experiment("cluttered-mnist", _RULES), _captcha(_RULES)], _LOOKING),
+    "controls": Table([Experiment("cluttered-mnist", _CONTROLS), _captcha(_CONTROLS)], _LOOKING),
     "priors": Table([_captcha("ram:head=prior"), Experiment("cluttered-gtsrb", "cram:head=prior")], _LOOKING),
     "thesis": Table(
         [_captcha("soft,soft:boxes=false,crop"), Experiment("svhn", "soft,crop")],

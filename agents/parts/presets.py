@@ -81,7 +81,9 @@ def search_values(spec: TaskSpec) -> dict[str, Any]:
     window = 1.8 * side
     return {
         "cell": cell,
-        "surprise": 4.0,
+        "surprise": 6.0,
+        "jitter": 0.35,
+        "dropout": 0.15,
         "map_stride": power_of_two(side / 2.3 / cell, 2, 4),
         "keys": (12, 16, 16),
         "glimpses": min(10, max(3, round(math.sqrt(area) / side / 2.5))),
@@ -92,7 +94,7 @@ def search_values(spec: TaskSpec) -> dict[str, Any]:
         "pools": (1, 2),
         "pooled": True,
         "tone": "colour" if spec.channels == 3 and not spec.blank else tone_for(spec),
-        "policy_after": 0.25,
+        "policy_after": 0.2,
     }
 
 

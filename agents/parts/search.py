@@ -23,7 +23,9 @@ def whitened(glance: Tensor, stride: int) -> Tensor:
     lifted = (glance.float() + 1 / _LIFT).log_()  # `log1p` takes ten times as long
     nearby = F.avg_pool2d(F.avg_pool2d(lifted, stride), 3, 1, 1, count_include_pad=False)
     nearby = F.interpolate(nearby, (nearby.shape[2], lifted.shape[3]), mode="bilinear")
-    detail = lifted.unflatten(2, (-1, stride)).sub_(nearby[:, :, :, None]).flatten(2)
+    detail = lifted.unflatten(2, (-1, stride)).sub_(nearby[:, :, :, None]).flatten(2, 3)
+    inside = F.pad(detail.new_ones((detail.shape[2] - 2, detail.shape[3] - 2)), (1, 1, 1, 1))
+    detail = detail.mul_(inside).flatten(2)  # many cameras leave a thin frame, which would stand out
     covariance = detail @ detail.mT / detail.shape[2]
     # Gram-Schmidt, since a library's factorisation neither exports nor spares a GPU the wait.
     axes: list[Tensor] = []
