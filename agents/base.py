@@ -207,13 +207,19 @@ class ImageAgent(Agent):
         return pixels(images, (max(1, self.spec.width // shrink), max(1, self.spec.height // shrink))) / 255
 
     def answer(self, images: Tensor, logits: Tensor, **where: Any) -> Trace:
-        """The trace of `logits` `(batch, steps, classes)`. Missing slots are END."""
+        """The trace of `logits` `(batch, steps, classes)`. Missing slots are END. Past the first END,
+        confidences are 1 and `boxes` 0, so a pass gives the same whether or not it stopped there."""
         confidences, symbols = logits.float().softmax(-1).max(-1)
         missing = (0, self.spec.slots - logits.shape[1])
         symbols = F.pad(symbols, missing, value=self.spec.end)
         symbols = symbols.masked_fill(~self.spec.spoken(symbols), self.spec.end)
         where.setdefault("values_read", symbols.new_full((images.shape[0],), math.prod(images.shape[1:])))
-        return Trace(symbols, F.pad(confidences, missing, value=1.0), **where)
+        past = ~self.spec.scored(symbols)
+        if (boxes := where.get("boxes")) is not None:
+            where["boxes"] = F.pad(boxes, (0, 0, 0, self.spec.slots - boxes.shape[1])).masked_fill(
+                past[..., None], 0
+            )
+        return Trace(symbols, F.pad(confidences, missing, value=1.0).masked_fill(past, 1), **where)
 
 
 def descend(figures: dict[str, Tensor], optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:

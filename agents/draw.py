@@ -172,8 +172,7 @@ class Draw(ImageAgent):
                 break
         every, path = torch.stack(logits, 1), torch.stack(windows, 1)
         answers = slice(glimpses - 1, None, glimpses)
-        trace = self.answer(images, every[:, answers], windows=path, glimpses=patches)
-        trace.boxes = F.pad(path[:, answers], (0, 0, 0, spec.slots - len(logits) // glimpses))
+        trace = self.answer(images, every[:, answers], boxes=path[:, answers], windows=path, glimpses=patches)
         trace.used = glimpses * spec.scored(trace.symbols).sum(1)
         trace.values_read = trace.used * patches[0][0].numel()
         trace.certainties, guess = every.softmax(-1).max(-1)

@@ -324,9 +324,5 @@ class Soft(ImageAgent):
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         logits, log_maps, windows = self.read(self.extract(images), stop=True)
         missing = self.spec.slots - logits.shape[1]
-        found = (
-            None
-            if windows is None
-            else F.pad(to_boxes(windows, self.spec.width, self.spec.height), (0, 0, 0, missing))
-        )
+        found = None if windows is None else to_boxes(windows, self.spec.width, self.spec.height)
         return self.answer(images, logits, boxes=found, maps=F.pad(log_maps.exp(), (0, 0, 0, 0, 0, missing)))

@@ -11,14 +11,14 @@ import pytest
 import torch
 from PIL import Image
 
-from glimpsegym.agents import ImageAgent
+from glimpsegym.agents import GlimpseAgent, ImageAgent
 from glimpsegym.agents.checks import random_scenes
 from glimpsegym.agents.registry import AGENTS
 from glimpsegym.envs import TaskSpec, UsageError
 from glimpsegym.envs.own.preparing import FORMAT_1, Preparation
 from glimpsegym.runners import load_plugin, train
 from glimpsegym.runners.scoring import cost
-from glimpsegym.runners.scoring.export import as_input, export
+from glimpsegym.runners.scoring.export import OUTPUTS, as_input, export
 
 CLASSES = TaskSpec(40, 32, 3, ("cat", "dog", "élan"), (9, 9))
 TEXT = TaskSpec(48, 20, 1, tuple("abcd"), (10, 14), max_length=2, pitch=12)
@@ -176,3 +176,18 @@ def test_a_plug_in_exports(file, name, root, noise_task, tmp_path, monkeypatch):
 def test_an_agent_on_large_photos_exports(noise_task, tmp_path):
     spec = replace(CLASSES, width=640, height=400, symbol=(24, 24), native=True)
     check_against_predict("scout", noise_task(spec), tmp_path, {"agent.glimpses": 2})
+
+
+@pytest.mark.parametrize("name", ["soft", "draw", "ram"])
+def test_a_pass_that_ends_early_gives_what_the_whole_schedule_does(name, monkeypatch):
+    cls, images = AGENTS.find(name), random_scenes(TEXT, 2).images
+    agent = cls.build(TEXT, cls.configure(TEXT, "small", {})[0]).eval()
+    agent.classifier.register_forward_hook(lambda _, __, logits: logits + 4 * (torch.arange(5) == TEXT.end))
+    early = agent(images)
+    monkeypatch.setattr(
+        sys.modules[(GlimpseAgent if name == "ram" else cls).__module__], "all_done", lambda _: False
+    )
+    whole = agent(images)
+    assert (early.symbols == TEXT.end).all()
+    for output in OUTPUTS:
+        torch.testing.assert_close(getattr(early, output), getattr(whole, output))
