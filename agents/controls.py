@@ -22,7 +22,17 @@ class _Control(Ram):
 
     @classmethod
     def idle(cls, settings: GlimpseAgent.Settings) -> dict[str, str]:
-        unused = ("rule", "head", "keys", "salience", "spread", "entropy", "policy_weight", "policy_after")
+        unused = (
+            "rule",
+            "head",
+            "keys",
+            "gaps",
+            "salience",
+            "spread",
+            "entropy",
+            "policy_weight",
+            "policy_after",
+        )
         return super().idle(settings) | dict.fromkeys(unused, "a control, which has no policy")
 
     @property

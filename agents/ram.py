@@ -97,7 +97,7 @@ class Ram(GlimpseAgent):
                 "head": "gaussian",
                 "reward": "final",
             }
-            return Preset(retina | networks, {"optimiser": "sgd", "rate": 0.01, "batch_size": 20})
+            return Preset(retina | networks, {"rate": 1e-3, "batch_size": 128})
         if searching(spec):  # no retina is both wide and fine enough, so it points at a glance
             return Preset(small_values(spec), small_training(spec))
         values = small_values(spec) | {"scales": 2, "reach": (spec.width, spec.height)}

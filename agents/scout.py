@@ -24,6 +24,7 @@ from .parts import (
     slow_heads,
     small_training,
     small_values,
+    tiny_objects,
 )
 
 _NEVER = 2.0  # a threshold that no probability passes
@@ -95,6 +96,13 @@ class Scout(GlimpseAgent):
         values = {"cell": cell_for(spec)} | small_values(spec)
         if searching(spec):
             values |= {"reward": "marginal", "entropy": 0.003}
+        elif spec.blank and not spec.sequence and not tiny_objects(spec):  # its looks are well centred
+            window = [
+                min(side, 0.93 * symbol) for side, symbol in zip(values["window"], spec.symbol, strict=True)
+            ]
+            return Preset(
+                values | {"window": window}, small_training(spec) | {"batch_size": 64, "weight_decay": 0.15}
+            )
         return Preset(values, small_training(spec))
 
     @classmethod

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import torch
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
 from ...attention.geometry import to_shares
@@ -26,6 +26,8 @@ class LocatorSettings(Settings):
     """Channels of the pointer's convolutions."""
     pitch: NonNegativeFloat = 0.0
     """The pointer expects the next symbol this many pixels on; 0 for no such prior."""
+    gaps: NonNegativeInt = 0
+    """With a `pitch`, units in the layer by which the pointer sees what lies between it and a place."""
     salience: NonNegativeFloat = 0.0
     """The weight of the pointer's prior for places that are not black."""
     surprise: NonNegativeFloat = 0.0
@@ -45,10 +47,10 @@ class LocatorSettings(Settings):
     def idle(self) -> dict[str, str]:
         unused = {
             "pointer": ["spread"],
-            "gaussian": ["keys", "pitch", "salience", "surprise", "entropy"],
-            "prior": ["spread", "keys"],
+            "gaussian": ["keys", "pitch", "gaps", "salience", "surprise", "entropy"],
+            "prior": ["spread", "keys", "gaps"],
         }
-        others = ["pitch", "salience"] if self.searches else ["map_stride", "jitter"]
+        others = ["pitch", "gaps", "salience"] if self.searches else ["map_stride", "jitter"]
         return dict.fromkeys(others, f"agent.surprise={self.surprise:g}") | dict.fromkeys(
             unused[self.head], f"agent.head={self.head}"
         )
@@ -69,7 +71,7 @@ class Locator(nn.Module):
                 spec.channels, keys, settings.map_stride, settings.surprise, settings.jitter
             )
         else:
-            self.pointer = Pointer(spec, state, keys, settings.pitch, settings.salience, cell)
+            self.pointer = Pointer(spec, state, keys, settings.pitch, settings.salience, cell, settings.gaps)
         size = to_shares(settings.window, spec.width, spec.height).clamp(max=1)
         self.size = nn.Buffer(size, persistent=False)
         self.origin = nn.Buffer(torch.tensor([-1.0 if spec.sequence else 0.0, 0.0]), persistent=False)

@@ -26,6 +26,27 @@ class Cells(NamedTuple):
     y: Tensor
 
 
+class Gaps(nn.Module):
+    """A logit for each column, from the keys round it and where the last centre lies among them. A key says
+    that a symbol is there; only what lies between says that it is the next one. `pitch` is in cells."""
+
+    def __init__(self, keys: int, units: int, pitch: float) -> None:
+        super().__init__()
+        self.behind, self.ahead = math.ceil(1.4 * pitch), math.ceil(0.6 * pitch)
+        self.hidden = nn.Linear((keys + 2) * (self.behind + 1 + self.ahead), units)
+        self.logit = nn.Linear(units, 1, bias=False)
+        nn.init.zeros_(self.logit.weight)
+
+    def forward(self, keys: Tensor, dx: Tensor) -> Tensor:
+        """`dx` is each column's distance, in pitches, past where the next symbol is expected."""
+        place = torch.stack([(2 * dx + 2).clamp(-1, 1), dx.clamp(-1, 1)], 1)
+        line = F.pad(
+            torch.cat([F.max_pool2d(keys, (keys.shape[2], 1))[:, :, 0], place], 1), (self.behind, self.ahead)
+        )
+        around = line.unfold(2, self.behind + 1 + self.ahead, 1).transpose(1, 2).flatten(2)
+        return 3 * self.logit(self.hidden(around).relu_())[..., 0].float()
+
+
 class Pointer(nn.Module):
     """Chooses the next centre among the cells of a patch that the agent has seen.
 
@@ -46,6 +67,7 @@ class Pointer(nn.Module):
         pitch: float | None = None,
         salience: float = 0.0,
         cell: float = 5.0,
+        gaps: int = 0,
     ) -> None:
         super().__init__()
         self.spec, self.pitch, self.salience = spec, spec.pitch if pitch is None else pitch, salience
@@ -69,6 +91,8 @@ class Pointer(nn.Module):
             nn.init.zeros_(self.query.weight)
             nn.init.zeros_(self.query.bias)
             nn.init.constant_(self.query.bias[:-5], 3.0)  # at 1, the keys take hundreds of steps to matter
+
+        self.gaps = Gaps(widths[-1], gaps, self.pitch / cell) if gaps and widths and self.pitch else None
 
     def cells(self, patch: Tensor, centre: Tensor, size: Tensor) -> Cells:
         """Maps a one-scale `patch`, which was read at `centre` and `size`."""
@@ -102,6 +126,8 @@ class Pointer(nn.Module):
         query, place = self.query(state).float().split([cells.keys.shape[1], 5], 1)
         near_x, near_y = torch.exp(-4 * dx.square().clamp(max=9)), torch.exp(-4 * dy.square().clamp(max=9))
         columns = place[:, :1] * dx.clamp(-2, 2) + place[:, 1:2] * near_x
+        if self.gaps:
+            columns = columns + self.gaps(cells.keys, dx)
         rows = place[:, 2:3] * dy.clamp(-2, 2) + place[:, 3:4] * near_y
         near = (place[:, 4:] * near_y)[:, :, None] * near_x[:, None]
         match = (cells.keys.permute(0, 2, 3, 1) * query[:, None, None]).sum(-1)

@@ -142,7 +142,7 @@ def small_values(spec: TaskSpec) -> dict[str, Any]:
         "pitch": spec.pitch,
     }
     if spec.sequence:  # while nothing can be read the rewards are noise, and can fix a policy on blank places
-        values |= {"policy_after": 0.06}
+        values |= {"policy_after": 0.06, "gaps": 32}
     if small_objects(spec):
         values |= {"salience": 25.0, "policy_after": 0.15}
     if tiny_objects(spec):  # one look with a finer reader beats two with a coarser one
