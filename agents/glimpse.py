@@ -198,19 +198,25 @@ class GlimpseAgent(Agent):
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         episode, hint = self.open(images), self.hint(images, boxes)
-        log = TraceLog(episode)
+        log, history = TraceLog(episode), []
         _, state = self.step(episode.observation, None)
         log.answer(torch.full_like(episode.said, self.spec.end + 1))
         for turn in range(self.budget - 1):
             move = self.choose(episode.observation, state, turn, hint)
             features, state = self.step(episode.look(move.centre, move.size), state)
+            history.append(features)
             certainty, guess = self.classifier(features).float().softmax(-1).max(-1)
             due = (turn + 1) % self.settings.glimpses == 0
             speaks = (self.sure(certainty) & (not self.spec.sequence)) | due
             log.answer(torch.where(speaks, guess, self.spec.end + 1), guess, certainty)
             if all_done(episode.done):
                 break
-        return log.trace()
+        return self.located(log.trace(), history)
+
+    def located(self, trace: Trace, features: list[Tensor]) -> Trace:
+        """Has the last word on the trace's `boxes`, which are the windows from which the answers came.
+        `features` are those after each move."""
+        return trace
 
     def sensor_flops(self, trace: Trace) -> float:
         return sensor_flops(self.spec, trace)

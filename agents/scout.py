@@ -2,6 +2,7 @@
 that window, and it answers as soon as it is sure. It has no recurrence, and pools its looks instead."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from ..envs.episode import Observation
 from ..envs.scenes import Scenes, TaskSpec
-from .base import Preset
+from .base import Preset, Trace
 from .glimpse import GlimpseAgent, Look, Share, Trajectory
 from .parts import (
     Cells,
@@ -168,6 +169,17 @@ class Scout(GlimpseAgent):
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         return self.map(state.cells, state.evidence.detach(), state.last, advance).move(self.training)
+
+    def located(self, trace: Trace, features: list[Tensor]) -> Trace:
+        """A search's box is the look that spoke most for its answer, which is seldom the last."""
+        if not isinstance(self.classifier, Tally) or self.spec.sequence:
+            return trace
+        assert trace.windows is not None and trace.used is not None
+        own = torch.stack(features, 1).split(self.spec.classes, 2)[2]
+        support = own.gather(2, trace.symbols[:, None].expand(-1, len(features), 1))
+        taken = torch.arange(1, len(features) + 1, device=own.device) < trace.used[:, None]
+        best = support.masked_fill(~taken[..., None], -torch.inf).argmax(1, keepdim=True)
+        return replace(trace, boxes=trace.windows[:, 1:].gather(1, best.expand(-1, 1, 4)))
 
     def sure(self, certainty: Tensor) -> Tensor:
         return certainty >= self.threshold

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from glimpsegym.agents import GlimpseAgent
 from glimpsegym.agents.checks import random_scenes
 from glimpsegym.agents.parts import Backbone, SearchMap, surprise, whitened
 from glimpsegym.agents.registry import AGENTS, RULES
@@ -58,6 +59,24 @@ def test_the_prior_alone_finds_a_spot_on_grey_and_no_place_is_seen_twice(name):
     looks = build(name, head="prior").trace(scenes).windows[:, 1:]
     assert holds(looks[:, 0], scenes.boxes[:, 0])[scenes.labels[:, 0] < 2].all()
     assert not holds(looks[:, :1], looks[:, 1:]).any()
+
+
+def test_a_search_learns_and_its_box_is_the_look_that_found_the_object():
+    agent = build("scout", glimpses=4, surprise=12)
+    optimiser = torch.optim.Adam(agent.parameters(), 3e-3)
+    for _ in range(60):
+        agent.update(photos(12), optimiser)
+    trace = agent.trace(scenes := photos(30))
+    spots = scenes.labels[:, 0] < 2
+    assert (trace.symbols == scenes.labels).float().mean() > 0.8 and (trace.used == 5).all()
+    assert holds(trace.boxes, scenes.boxes[:, :1])[spots].float().mean() > 0.8
+
+
+def test_looks_read_in_one_batch_give_what_single_ones_do():
+    agent, scenes = build("scout").eval(), photos(3)
+    episode = agent.open(scenes.images)
+    single = GlimpseAgent.unroll(agent, episode.observation, None, lambda move, _: episode.look(*move[:2]))
+    torch.testing.assert_close(agent.rollout(scenes).features, single.features)
 
 
 def test_the_prior_for_what_is_not_black_needs_a_measured_black_ground():
