@@ -123,7 +123,10 @@ class _Pilot:
         # Any symbol is the likeliest somewhere: other images' labels say what that is worth.
         ((posterior, fit), right), lucky = read(labels, spoken), read(labels.roll(1, 0), spoken.roll(1, 0))[1]
         x, y = (_STRIDE * torch.arange(count) + 0.5 for count in posterior.shape[:1:-1])
-        centres = torch.stack([posterior.sum(2) @ x, posterior.sum(3) @ y], -1)
+        # The little chance that lies along a short line's long blank end would pull a plain mean that way.
+        across = posterior.sum(2)
+        across = F.normalize(across * ((x - x[across.argmax(2, keepdim=True)]).abs() <= self.pitch), 1, 2)
+        centres = torch.stack([across @ x, posterior.sum(3) @ y], -1)
         return centres, (right - lucky) / max(1 - lucky, 1e-3), float(fit.sum() / spoken.sum())
 
 

@@ -58,6 +58,19 @@ def test_start_pitch_and_size_are_measured_from_labels_and_shown(margins):
     assert any("pitch of 13" in line for line in margins.describe())
 
 
+@pytest.mark.slow
+def test_short_lines_among_long_ones_start_where_they_do():
+    random = np.random.default_rng(0)
+    labels = ["".join(random.choice(list("ACEHKT2347"), 3 if row % 4 else 40)) for row in range(200)]
+    images = [
+        Image.fromarray(random.integers(225, 256, (24, 6 + 11 * len(text)), np.uint8)) for text in labels
+    ]
+    for image, text in zip(images, labels, strict=True):
+        ImageDraw.Draw(image).text((3, 12), text, 0, FONT, anchor="lm")
+    spec = from_tensors(images, labels).spec
+    assert (spec.width, spec.height) == (446, 24) and spec.start[0] == pytest.approx(8, abs=3)
+
+
 def test_it_is_measured_once_and_task_symbol_overrides_the_size(margins, monkeypatch):
     monkeypatch.setattr(measuring, "survey", None)
     spec = drawn((120, 36), in_margins, symbol="9x20").spec
