@@ -104,6 +104,7 @@ def _flat(result: Result) -> dict[str, Any]:
         **{"preset": config.preset, "settings": config.overrides, "budget": config.budget},
         **{"code": config.code, "training_fingerprint": config.fingerprint},
         **record.model_dump(
+            mode="json",
             include={
                 "steps",
                 "seconds",
@@ -112,7 +113,7 @@ def _flat(result: Result) -> dict[str, Any]:
                 "test_fingerprint",
                 "validation",
                 "confusions",
-            }
+            },
         ),
         "recalls": {name: right / total for name, (right, total) in record.classes.items()},
     }
