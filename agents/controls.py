@@ -1,5 +1,6 @@
 """Controls that show whether looking was learned: `ram` with its moves overridden."""
 
+import math
 from typing import Any
 
 import torch
@@ -53,6 +54,14 @@ class _Control(Ram):
         raise NotImplementedError
 
 
+def _erfinv(values: Tensor) -> Tensor:
+    """ONNX has `erf` and not its inverse: a closed-form approximation, then a step of Newton's."""
+    log = (1 - values.square()).clamp(min=1e-6).log()
+    middle = 2 / (0.147 * math.pi) + log / 2
+    x = values.sign() * ((middle.square() - log / 0.147).sqrt() - middle).clamp(min=0.0).sqrt()
+    return x - (x.erf() - values) * x.square().exp() * (math.sqrt(math.pi) / 2)
+
+
 class RandomRam(_Control):
     """Glimpses anywhere or, on a sequence, draws them from the pointer's left-to-right prior."""
 
@@ -66,7 +75,7 @@ class RandomRam(_Control):
         anywhere = Draws(hint * 4096 + turn).uniform(-1, 1, 2)
         if not self.settings.pitch:
             return anywhere
-        x, y = (2**0.5 * anywhere.erfinv()).unbind(1)  # standard normal
+        x, y = (2**0.5 * _erfinv(anywhere)).unbind(1)  # standard normal
         pitches = (turn % self.settings.glimpses == 0) + x / 3
         return torch.stack(
             [
