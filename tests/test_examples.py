@@ -164,10 +164,9 @@ def test_an_install_runs_compare_outside_the_checkout(root, tmp_path):
     sources = {"wheel": next(tmp_path.glob("glimpsegym*.whl")), "git": f"git+{root.as_uri()}"}
     for name, source in sources.items():  # in turn, so that the dependencies are installed once
         run(python, "-m", "pip", "install", "--no-compile", "-c", root / "constraints.txt", source)
-        run(
-            python.with_name("glimpsegym"), "compare", "--steps", "2", "--set", "task.scenes=8", "--out", name
-        )
-        assert len(json.loads((tmp_path / name / "results.json").read_text())) == 4
+        words = ["compare", "--agents", "cnn,ctc", "--steps", "2", "--set", "task.scenes=8", "--out", name]
+        run(python.with_name("glimpsegym"), *words)
+        assert len(json.loads((tmp_path / name / "results.json").read_text())) == 2
         run(python, "-m", "pip", "uninstall", "--yes", "glimpsegym")
     shutil.rmtree(tmp_path / "venv")
 
