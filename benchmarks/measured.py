@@ -45,7 +45,8 @@ class Measured:
 
     @property
     def commit(self) -> str:
-        return ", ".join(dict.fromkeys(entry.commit for entry in self.entries))
+        """That of the first seed. The line under a table names every seed's."""
+        return min(self.entries, key=lambda entry: entry.seeds).commit
 
     def values(self, name: str) -> list[float]:
         return [entry.figures[name] for entry in self.entries if name in entry.figures]
