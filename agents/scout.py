@@ -26,6 +26,7 @@ from .parts import (
     small_training,
     small_values,
     tiny_objects,
+    window_for,
 )
 
 _NEVER = 2.0  # a threshold that no probability passes
@@ -99,7 +100,7 @@ class Scout(GlimpseAgent):
             values |= {"reward": "marginal", "entropy": 0.003}
         elif spec.blank and not spec.sequence and not tiny_objects(spec):  # its looks are well centred
             window = [
-                min(side, 0.93 * symbol) for side, symbol in zip(values["window"], spec.symbol, strict=True)
+                min(side, 0.93 * symbol) for side, symbol in zip(window_for(spec), spec.symbol, strict=True)
             ]
             return Preset(
                 values | {"window": window}, small_training(spec) | {"batch_size": 64, "weight_decay": 0.15}

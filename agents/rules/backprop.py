@@ -9,7 +9,7 @@ from .rule import Figures, Play, Rule
 
 
 class Backprop(Rule):
-    uses = frozenset()
+    uses = frozenset({"entropy"})  # without the bonus, a policy can leave the text for good
 
     def play(self, scenes: Scenes) -> Play:
         weight = self.policy_weight()
