@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from ...attention.geometry import cell_offsets
 from ...envs.scenes import TaskSpec
 from .policies import CellChoice, Move
+from .readers import in_one_line
 from .tones import non_blank, toned
 
 _STRAY = 1 / 3  # how far from one pitch a step to the next symbol may be, in pitches
@@ -40,9 +41,7 @@ class Gaps(nn.Module):
     def forward(self, keys: Tensor, dx: Tensor) -> Tensor:
         """`dx` is each column's distance, in pitches, past where the next symbol is expected."""
         place = torch.stack([(2 * dx + 2).clamp(-1, 1), dx.clamp(-1, 1)], 1)
-        line = F.pad(
-            torch.cat([F.max_pool2d(keys, (keys.shape[2], 1))[:, :, 0], place], 1), (self.behind, self.ahead)
-        )
+        line = F.pad(torch.cat([in_one_line(keys, 1), place], 1), (self.behind, self.ahead))
         around = line.unfold(2, self.behind + 1 + self.ahead, 1).transpose(1, 2).flatten(2)
         return 3 * self.logit(self.hidden(around).relu_())[..., 0].float()
 
