@@ -16,7 +16,7 @@ TASKS = {"captcha": {"scenes": 2048}, "cluttered-mnist": {}}
 
 
 def measure(device: str) -> str:
-    """On one thread, as `compare` runs them. A GPU has the eager step in the place of the floor."""
+    """On one thread, as `compare` runs them. A GPU has the captured step in the place of the floor."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     rows = []
@@ -24,7 +24,7 @@ def measure(device: str) -> str:
         task = make_task(name, **settings)
         rows += [[f"`{name}`", f"`{agent}`", *_cells(agent, task, device)] for agent in AGENTS]
     torch.set_num_threads(threads)
-    other = "floor" if device == "cpu" else "not captured"
+    other = "floor" if device == "cpu" else "captured"
     return table(["task", "agent", "batch", "ms a step", f"{other}, ms", f"{other} ÷ step"], rows, 2)
 
 
@@ -36,15 +36,15 @@ def _cells(name: str, task: Task, device: str) -> list[str]:
         built = agent.build(task.spec, settings).to(device)
         return Stepper(built, SceneStream(task, 0, device), TrainSettings(**training, capture=capture))
 
-    default = stepper(capture=True)
-    rivals = {"step": lambda: float(default(0.6)["loss"])}
+    eager = stepper(capture=False)
+    rivals = {"step": lambda: float(eager(0.6)["loss"])}
     if device == "cpu":
         with Products() as floor:
             rivals["step"]()
         rivals["other"] = floor
     else:
-        eager = stepper(capture=False)
-        rivals["other"] = lambda: float(eager(0.6)["loss"])
+        captured = stepper(capture=True)
+        rivals["other"] = lambda: float(captured(0.6)["loss"])
     step, other = alternate(rivals, rounds=7, seconds=0.4).values()
     times = [spread([1000 * seconds for seconds in each], ".1f") for each in (step, other)]
-    return [str(default.settings.batch_size), *times, ratio(other, step)]
+    return [str(eager.settings.batch_size), *times, ratio(other, step)]

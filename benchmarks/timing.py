@@ -10,7 +10,7 @@ def alternate(
 ) -> dict[str, list[float]]:
     """Seconds per call of each rival, in each round."""
     for call in rivals.values():
-        for _ in range(5):  # a GPU's step is captured by then
+        for _ in range(3):
             call()
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):

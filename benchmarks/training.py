@@ -59,7 +59,10 @@ def measure(device: str, compiled: bool) -> str:
             "floor": floor,
         }
     else:
-        rivals = {"not captured": ours(capture=False), **rivals, "bfloat16": ours(precision="bfloat16")}
+        rivals |= {
+            "captured": ours(capture=True),
+            "captured, bfloat16": ours(capture=True, precision="bfloat16"),
+        }
     if device == "cpu" and any(
         torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")
     ):
@@ -67,7 +70,7 @@ def measure(device: str, compiled: bool) -> str:
     if compiled and shutil.which("c++"):
         rivals["compiled"] = ours(compile=True)
     times = alternate(rivals)
-    against = [name for name in ("loop baseline", "floor") if name in times] or ["not captured"]
+    against = [name for name in ("loop baseline", "floor") if name in times] or ["default"]
     rows = [
         [name, spread([BATCH / t for t in own], ",.0f"), *(ratio(times[other], own) for other in against)]
         for name, own in times.items()

@@ -48,9 +48,8 @@ class TrainSettings(Settings):
     """CPU threads for one run."""
     compile: bool = False
     """Use `torch.compile`, which needs a C++ compiler and a minute or more before the first step."""
-    capture: bool = True
-    """On CUDA, replay the whole step as one graph. A replay runs no Python, so with a plug-in it is off
-    unless you set it."""
+    capture: bool = False
+    """On CUDA, replay the whole step as one graph."""
     validations: PositiveInt = 10
     """Points on the learning curve."""
     checkpoint_seconds: Annotated[float, Field(ge=0, le=60)] = 30.0
@@ -274,8 +273,6 @@ def configure(
     rule = getattr(settings, "rule", None)
     if isinstance(rule, str) and rule in RULES and not RULES.built_in(rule):
         plugins["rule"] = _plugin(RULES.find(rule))
-    described = describe_task(task, plugins)
-    training = {"capture": not described["plugins"], **training, **groups["train"]}
     return RunConfig(
         agent=name,
         task=task.name,
@@ -285,9 +282,9 @@ def configure(
         minutes=None if steps else minutes or DEFAULT_MINUTES,
         overrides={key: str(value) for key, value in (overrides or {}).items()},
         agent_settings=settings.model_dump(mode="json"),
-        train=TrainSettings.parse("train", training),
+        train=TrainSettings.parse("train", {**training, **groups["train"]}),
         fingerprint="",
-        **described,
+        **describe_task(task, plugins),
         **describe_machine(device),
     )
 

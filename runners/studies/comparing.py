@@ -47,9 +47,9 @@ def compare(
     `failures`, and does not stop the rest.
     """
     here = devices_of("cpu" if ray else device, devices, jobs)  # refuses a wrong device before any work
-    budget = {"seeds": seeds, "steps": steps, "minutes": minutes}
-    gpus = device.lower() != "cpu" if ray else _any_gpu(here)
-    folder, planned = plan(tasks, agents, **budget, out=out, preset=preset, settings=settings, gpus=gpus)
+    folder, planned = plan(
+        tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings
+    )
     pending = [job for job in planned if not RunFolder(job.path).finished]
     if skipped := len(planned) - len(pending):
         notice(f"{skipped} of {len(planned)} runs are finished already.")
@@ -72,10 +72,6 @@ def compare(
     if len(failures) == len(planned):
         raise UsageError("every run failed")
     return report(folder, failures)
-
-
-def _any_gpu(devices: Sequence[torch.device]) -> bool:
-    return any(device.type == "cuda" for device in devices)
 
 
 def _prepare(jobs: Sequence[Job], devices: Sequence[torch.device], limit: int | None) -> list[str]:
@@ -143,9 +139,10 @@ def dry_run(
     jobs: int | None = None,
 ) -> DryRun:
     """What `compare` would train. With `steps`, it times a few steps of each variant."""
-    here, budget = devices_of(device, devices, jobs), {"seeds": seeds, "steps": steps, "minutes": minutes}
-    _, planned = plan(tasks, agents, **budget, out=out, preset=preset, settings=settings, gpus=_any_gpu(here))
-    places = slots(here, jobs, planned)
+    _, planned = plan(
+        tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings
+    )
+    places = slots(devices_of(device, devices, jobs), jobs, planned)
     variants = {job.config.recipe: job for job in planned if not RunFolder(job.path).finished}
     seconds = {recipe: _seconds(job, torch.device(places[0])) for recipe, job in variants.items()}
     runs = [
@@ -163,8 +160,7 @@ def _seconds(job: Job, device: torch.device) -> float:
         return 60 * (config.minutes or 0)
     with threads(config.train.threads), torch.random.fork_rng(devices=[]):
         stepper = trial_stepper(job, device)
-        for _ in range(1 if device.type == "cpu" else 5):  # a GPU's are captured by then
-            float(stepper(0.5)["loss"])
+        float(stepper(0.5)["loss"])
         start = time.perf_counter()
         for _ in range(3):
             float(stepper(0.5)["loss"])

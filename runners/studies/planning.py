@@ -13,7 +13,6 @@ from ...agents.base import Agent
 from ...agents.registry import AGENTS
 from ...envs.registry import make_task
 from ...envs.task import Task
-from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError, unknown
 from ..plugins import UserCode
 from ..reporting.study import check_outputs
@@ -64,7 +63,6 @@ def plan(
     out: str | os.PathLike[str] | None,
     preset: str,
     settings: Mapping[str, Any] | None,
-    gpus: bool = False,
 ) -> tuple[Path, list[Job]]:
     """The study's folder and its jobs. A job's folder is named by its content, so a changed setting,
     changed data or changed code can never be mistaken for a run that is already there."""
@@ -104,9 +102,6 @@ def plan(
         )
         drafts.append((variant, config, key))
 
-    if gpus and not steps:
-        configs = _captured_alike([config for _, config, _ in drafts])
-        drafts = [(variant, config, key) for (variant, _, key), config in zip(drafts, configs, strict=True)]
     _refuse_idle_sweeps([config for _, config, _ in drafts])
     titles = [slug(config.task_title) for _, config, _ in drafts]
     folder = (
@@ -125,25 +120,6 @@ def plan(
         title += f" on {config.task_title}" * (len(tasks) > 1) + f", seed {seed}" * (seeds > 1)
         jobs.setdefault(path, Job(title, path, config, code, made[key]))
     return folder, list(jobs.values())
-
-
-def _captured_alike(configs: Sequence[RunConfig]) -> Sequence[RunConfig]:
-    """A captured run takes several times the steps in its minutes, and would beat any plug-in by that alone.
-    So where one run of a task is not captured by default, none is."""
-    unset = [config for config in configs if "train.capture" not in config.overrides]
-    eager = {config.task for config in unset if not config.train.capture}
-    slowed = [config for config in unset if config.train.capture and config.task in eager]
-    if slowed:
-        notice(
-            "Plug-ins are not captured on a GPU, so for equal minutes no agent is. If every step of yours "
-            "runs the same operations, --set train.capture=true."
-        )
-    return [
-        config.model_copy(update={"train": config.train.model_copy(update={"capture": False})})
-        if config in slowed
-        else config
-        for config in configs
-    ]
 
 
 def _refuse_idle_sweeps(configs: Sequence[RunConfig]) -> None:

@@ -75,5 +75,6 @@ def _rehearse(job: Job, gpu: torch.device) -> None:
 
 def trial_stepper(job: Job, device: torch.device) -> Stepper:
     """For a few steps of the job that nothing is kept of."""
-    settings = job.config.train.model_copy(update={"compile": False})
-    return Stepper(job.config.build_agent().to(device), SceneStream(job.task, 0, device), settings)
+    eager = job.config.train.model_copy(update={"compile": False, "capture": False})
+
+    return Stepper(job.config.build_agent().to(device), SceneStream(job.task, 0, device), eager)

@@ -14,12 +14,8 @@ def open_stream(task: Task, seed: int, device: torch.device) -> SceneStream:
     stream = SceneStream(task, seed, device)
     if stream.resident:
         return stream
-    if task.spec.native:
-        notice(
-            f"Large photos stay on the host, and only what is read goes to {device}: steps are not captured."
-        )
-    else:
-        notice(f"The training data is too large to keep on {device}: batches are copied, and not captured.")
+    if not task.spec.native:  # of photos, only what is read ever goes to the device
+        notice(f"The training data is too large to keep on {device}, so each batch is copied there.")
     return Prefetched(task, seed, device)
 
 

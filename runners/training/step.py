@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...agents.base import Agent
 from ...envs.task import SceneStream
+from ...envs.usage.console import notice
 from ..store.config import TrainSettings
 
 _WARM_UP, _DECAY = 0.03, 0.5  # shares of the budget
@@ -56,6 +57,8 @@ class Stepper:
             for name in agent.passes:
                 setattr(agent, name, torch.compile(getattr(agent, name), dynamic=False))
         self._capturing = settings.capture and self.device.type == "cuda" and stream.resident
+        if settings.capture and not self._capturing:
+            notice("train.capture is off: it needs a GPU that holds all the training data.")
         self.optimiser = make_optimiser(agent, settings, capturable=self._capturing)
         # torch's own stream for capturing belongs to whichever GPU captured first.
         self._side = torch.cuda.Stream(self.device) if self._capturing else None
@@ -89,18 +92,13 @@ class Stepper:
             torch.cuda.current_stream(self.device).wait_stream(side)
             return figures
         if self._replay is None:
-            graph, done = torch.cuda.CUDAGraph(), torch.cuda.Event()
+            graph = torch.cuda.CUDAGraph()
             self.optimiser.zero_grad()
             with torch.cuda.graph(graph, stream=side):
                 captured = self._step()  # recorded, not run
 
             def replay() -> dict[str, Tensor]:
-                # One replay queues behind another, and no more: the budget's clock must follow the GPU.
-                nonlocal done
-                before, done = done, torch.cuda.Event()
                 graph.replay()
-                done.record()
-                before.synchronize()
                 return captured
 
             self._replay = replay

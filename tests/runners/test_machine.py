@@ -130,14 +130,14 @@ def test_scoring_turns_tf32_off_and_back_on(marks):
     assert allowed == [False] and torch.backends.cudnn.allow_tf32
 
 
-def test_the_cpu_captures_nothing_and_leaves_the_optimiser_plain(marks):
+def test_capture_that_cannot_run_is_said_and_leaves_the_optimiser_plain(marks, capsys):
     stepper = Stepper(small_cnn(marks.spec), SceneStream(marks, 0), TrainSettings(capture=True))
-    assert not stepper.optimiser.defaults["capturable"]
+    assert "train.capture is off" in capsys.readouterr().err and not stepper.optimiser.defaults["capturable"]
 
 
 def test_each_run_captures_on_a_stream_of_its_own_gpu(marks, monkeypatch):
     monkeypatch.setattr(torch.cuda, "Stream", lambda device: MagicMock(device=device))
-    for name in ("current_stream", "stream", "CUDAGraph", "graph", "Event"):
+    for name in ("current_stream", "stream", "CUDAGraph", "graph"):
         monkeypatch.setattr(torch.cuda, name, MagicMock())
     monkeypatch.setattr("glimpsegym.runners.training.step.make_optimiser", made := MagicMock())
     monkeypatch.setattr(Stepper, "_step", lambda _: {})
@@ -156,7 +156,7 @@ def test_data_that_does_not_fit_is_pinned_ahead_and_resumes_in_place(marks, monk
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, GB))
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     stream, plain = feed.open_stream(marks, 3, torch.device("cuda:0")), SceneStream(marks, 3)
-    assert "too large to keep on cuda:0: batches are copied, and not captured" in capsys.readouterr().err
+    assert "too large to keep on cuda:0" in capsys.readouterr().err
     stream.device = CPU
     for position in (0, 4, 8, 100):
         stream.position.fill_(position), plain.position.fill_(position)

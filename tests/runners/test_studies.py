@@ -13,7 +13,6 @@ import pytest
 from filelock import FileLock
 
 from glimpsegym.agents.cnn import Cnn
-from glimpsegym.agents.registry import AGENTS
 from glimpsegym.envs.drawing import to_picture
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import compare, dry_run
@@ -72,26 +71,6 @@ def test_folders_are_named_by_content_and_suit_any_system():
     names = [job.path.name for job in jobs]
     assert len(set(names)) == 6 and not any(set(name) & set(':/\\*?"<>|') for name in names)
     assert planned("ram")[0].path.name == names[0]  # one glimpse is the default
-
-
-@pytest.mark.parametrize(
-    ("agents", "study", "captured"),
-    [
-        ("ram,cnn", {}, [True, True]),
-        ("ram,own", {}, [False, False]),
-        ("ram,own", {"steps": 5}, [True, False]),
-        ("ram,own", {"gpus": False}, [True, False]),
-        ("ram,own", {"settings": {"train.capture": True}}, [True, True]),
-        ("ram,ram:train.capture=false", {}, [True, False]),
-    ],
-)
-def test_a_plug_in_is_captured_only_if_asked_and_minutes_stay_equal(agents, study, captured, request):
-    AGENTS.register("own")(type("Own", (Cnn,), {"__module__": __name__}))
-    request.addfinalizer(lambda: AGENTS.pop("own"))
-    usual = {"seeds": 1, "steps": None, "minutes": None, "out": None, "preset": "small", "gpus": True}
-    settings = {"task.scenes": 24} | study.get("settings", {})
-    _, jobs = plan("captcha", agents, **usual | study | {"settings": settings})
-    assert [job.config.train.capture for job in jobs] == captured
 
 
 def test_a_dry_run_lists_the_runs_and_their_time(tmp_path, cli):
