@@ -89,14 +89,17 @@ class Rule:
 
     def total(self, play: Play, terms: Figures) -> Figures:
         """All the figures, with `loss`. The policy's term gets its entropy bonus, and waits its turn."""
-        settings, figures, policy = self.settings, play.figures | terms, terms["policy"]
+        figures, policy = play.figures | terms, terms["policy"]
         entropies = [move.entropy for move in play.moves if move.entropy is not None]
         if entropies and (self.uses is None or "entropy" in self.uses):
             scored = self.agent.spec.scored(play.scenes.labels)
             figures["entropy"] = masked_mean(play.by_move(entropies).mean(2), scored)
-            policy = policy - settings.entropy * figures["entropy"]
+            policy = policy - self.entropy_weight() * figures["entropy"]
         others = sum((term for name, term in terms.items() if name != "policy"), figures["reading"])
         return {"loss": others + self.policy_weight() * policy, **figures}
+
+    def entropy_weight(self) -> float:
+        return self.settings.entropy
 
     def policy_weight(self) -> Tensor:
         return self.settings.policy_weight * (self.agent.progress >= self.settings.policy_after)

@@ -49,9 +49,11 @@ def slider(rule, count=20_000, **settings):
 
 # The answer is right where x > 0, so the expected reward is Φ(mean / spread).
 REWARD_SLOPE = 1 / (SPREAD * math.sqrt(2 * math.pi))
+QUANTILES = SPREAD * torch.special.ndtri(torch.arange(0.5, 1000) / 1000)  # of x
+TRUTH = torch.sigmoid(SLOPE * QUANTILES)
 ANALYTIC = {
     **dict.fromkeys(("reinforce", "leave-one-out", "ppo"), REWARD_SLOPE),
-    "backprop": SLOPE / 2,  # of -softplus(-SLOPE * x), whose sigmoid averages a half
+    "backprop": 2 * SLOPE * float((TRUTH * (1 - TRUTH)).mean()),  # of TRUTH, over its mean of a half
     "boxes": 0.25 / SPREAD**2,  # of the true centre's log-density
 }
 
