@@ -1,6 +1,6 @@
 """RAM, the recurrent model of visual attention (Mnih et al. 2014): a fixed retina, moved by REINFORCE."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import PositiveInt
@@ -75,6 +75,19 @@ class State(NamedTuple):
     """Ours: the opening glance, while moves point at it and not at the retina."""
 
 
+def _wandering(spec: TaskSpec, values: dict[str, Any]) -> dict[str, Any]:
+    """Loosely set text: both scales are wider, for steps that miss by more, and the reader is deeper. The
+    retina might open beside the text, so a glance comes first."""
+    return {
+        "reach": (4.3 * spec.pitch, values["reach"][1]),
+        "window": (min(1.25 * values["window"][0], spec.width), values["window"][1]),
+        "patch": 24,
+        "reader": (16, 32, 64, 64),
+        "pools": (2, 2, 1, 2),
+        "cell": max(0.5, spec.pitch / 6.25),
+    }
+
+
 class Ram(GlimpseAgent):
     Settings = RamSettings
     settings: RamSettings
@@ -103,8 +116,8 @@ class Ram(GlimpseAgent):
         values = small_values(spec) | {"scales": 2, "reach": (spec.width, spec.height)}
         if spec.sequence:
             values["reach"] = (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))
-            if wanders(spec):  # the retina might open beside the text, so a glance as fine as it comes first
-                values["cell"] = max(0.5, values["reach"][0] / values["patch"])
+            if wanders(spec):
+                return Preset(values | _wandering(spec, values), small_training(spec) | {"rate": 5e-3})
         if tiny_objects(spec):  # the wide scale's coarse cells miss by more; a second look makes up for it
             values |= {"glimpses": 2, "patch": 16, "window": [0.93 * side for side in spec.symbol]}
             values |= {"reader": (24, 48, 96), "pools": (2, 2)}

@@ -29,6 +29,7 @@ from .parts import (
     tight_crop,
     tone_for,
     toned,
+    wanders,
     whitened,
 )
 
@@ -128,6 +129,9 @@ class Soft(ImageAgent):
             return Preset(values, {"batch_size": 8, "weight_decay": 0.05})
         if tight_crop(spec):
             return Preset(values | {"span": (1.6, 1.35)}, {"batch_size": 16, "weight_decay": 0.12})
+        if spec.sequence and wanders(spec):  # loosely set text takes a wider view, and steadier steps
+            values |= {"widths": (16, 32, 64, 64, 64, 96), "span": (1.4, 1.0)}
+            return Preset(values, {"batch_size": 32, "rate": 5e-3, "weight_decay": 0.05})
         return Preset(values, {"batch_size": 16, "weight_decay": 0.05})
 
     @classmethod

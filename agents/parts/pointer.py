@@ -77,6 +77,8 @@ class Pointer(nn.Module):
             self.first, self.level = 2 * spec.start[0] / spec.width - 1, 2 * spec.start[1] / spec.height - 1
             self.drift = math.hypot(_STRAY, spec.drift[0] / self.pitch)
             self.sway = math.hypot(0.3 * spec.symbol[1], 2 * spec.drift[1]) / spec.height
+            if 1.3 * spec.symbol[1] >= spec.height:  # a window is as tall as the image, so it stays level
+                self.sway = 0.06
         self.box = 2 * max(0, round(min(spec.symbol) / cell / 2 - 0.2)) + 1  # odd, in cells
         self.keys = nn.Sequential()
         for inputs, width in zip((spec.channels, *widths), widths, strict=False):
