@@ -171,26 +171,26 @@ class Trainer:
         tally.history.append(point)
 
     def keep_best(self) -> None:
-        """Validation scenes choose the weights."""
-        agent, tally = self.agent, self.tally
-        validation, last = scenes_of(self.task, self.config, "val", FULL), self._weights()
+        """The last weights, unless the curve's best are clearly better on the validation scenes."""
+        agent, curve = self.agent, [point.character_accuracy for point in self.tally.history]
+        validation = scenes_of(self.task, self.config, "val", FULL)
         agent.progress.fill_(1)
-        candidates = [last]
-        if (
-            self.best
-            and max(point.character_accuracy for point in tally.history)
-            > tally.history[-1].character_accuracy
-        ):
-            candidates.append(self.best)
-        results = []
-        for weights in candidates:
-            agent.load_state_dict(weights)
+        agent.calibrate(validation)
+        chosen = self._weights()
+        if self.best and max(curve) > curve[-1]:
+            last = score(agent, validation).metrics()["character_accuracy"]
+            agent.load_state_dict(self.best)
             agent.calibrate(validation)
-            # A lone candidate needs no score.
-            accuracy = score(agent, validation).metrics()["character_accuracy"] if candidates[1:] else 0
-            results.append((accuracy or 0, self._weights()))
-        self.folder.write(TALLY, tally)
-        self.folder.write_tensors(WEIGHTS, max(results, key=lambda result: result[0])[1])
+            if clearly_above(score(agent, validation).metrics()["character_accuracy"], last, len(validation)):
+                chosen = self._weights()
+        self.folder.write(TALLY, self.tally)
+        self.folder.write_tensors(WEIGHTS, chosen)
+
+
+def clearly_above(accuracy: float, other: float, scenes: int) -> bool:
+    """By two standard errors. On a few scenes, the highest point of a level curve is only the luckiest."""
+    mean = (accuracy + other) / 2
+    return accuracy - other > 2 * math.sqrt(mean * (1 - mean) / scenes)
 
 
 @contextmanager

@@ -344,3 +344,27 @@ def test_progress_says_what_its_accuracy_is_of(capsys):
         rows.update(1, Status(0.5, 7, 60, labels=0.25))
     text, classes = capsys.readouterr().err.splitlines()
     assert "75.0% of characters, 25.0% of whole labels" in text and "25.0% of labels" in classes
+
+
+@pytest.mark.parametrize(
+    ("scenes", "last", "kept"), [(64, 0.8, "last"), (64, 0.5, "best"), (2000, 0.8, "best")]
+)
+def test_earlier_weights_are_kept_only_if_clearly_better(
+    scenes, last, kept, small_task, tmp_path, monkeypatch
+):
+    def scripted(agent, _):
+        accuracy = 0.85 if agent.classifier.bias[0] == 7 else last
+        return SimpleNamespace(metrics=lambda: {"character_accuracy": accuracy})
+
+    def keep_best(trainer, real=Trainer.keep_best):
+        trainer.best = trainer._weights()
+        trainer.best["classifier.bias"][0] = 7
+        trainer.tally.history.insert(0, trainer.tally.history[0].model_copy(update={"character_accuracy": 2}))
+        with monkeypatch.context() as patch:
+            patch.setattr(loop, "score", scripted)
+            patch.setattr(loop, "scenes_of", lambda *_: range(scenes))
+            real(trainer)
+
+    monkeypatch.setattr(Trainer, "keep_best", keep_best)
+    run = train("soft", small_task("mnist"), steps=1, out=tmp_path, settings=QUICK)
+    assert ("best" if run.agent.classifier.bias[0] == 7 else "last") == kept
