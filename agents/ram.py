@@ -117,7 +117,9 @@ class Ram(GlimpseAgent):
         if spec.sequence:
             values["reach"] = (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))
             if wanders(spec):
-                return Preset(values | _wandering(spec, values), small_training(spec) | {"rate": 5e-3})
+                return Preset(
+                    values | _wandering(spec, values), small_training(spec) | {"rate": 5e-3, "batch_size": 48}
+                )
         if tiny_objects(spec):  # the wide scale's coarse cells miss by more; a second look makes up for it
             values |= {"glimpses": 2, "patch": 16, "window": [0.93 * side for side in spec.symbol]}
             values |= {"reader": (24, 48, 96), "pools": (2, 2)}
