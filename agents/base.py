@@ -13,7 +13,7 @@ from ..attention import pixels
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage import settings
 from ..envs.usage.errors import UsageError, unknown
-from .parts.backbones import DEFAULT_BACKBONE, Backbone, BackboneSettings
+from .parts.backbones import Backbone, BackboneSettings, backbone_for
 
 PRESETS = ("small", "paper", "pretrained")
 
@@ -99,7 +99,7 @@ class Agent(nn.Module):
         if preset == "pretrained" and not issubclass(cls.Settings, BackboneSettings):
             raise UsageError(f"{cls.__name__} has no agent.backbone, and so no pretrained preset")
         if issubclass(cls.Settings, BackboneSettings) and values.get("backbone", preset == "pretrained"):
-            chosen |= Preset({"backbone": DEFAULT_BACKBONE}) | cls.pretrained(spec.turned())
+            chosen |= Preset({"backbone": backbone_for(spec)}) | cls.pretrained(spec.turned())
         return cls.Settings.parse("agent", {**chosen.agent, **values}), chosen.train
 
     @classmethod

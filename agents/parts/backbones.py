@@ -1,16 +1,27 @@
 """The early stages of a pretrained timm model, as a frozen reader."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from ...envs.scenes import TaskSpec
 from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
 from ...envs.usage.settings import Settings
 
-DEFAULT_BACKBONE = "resnet18.a1_in1k"
+
+def fills(spec: TaskSpec) -> bool:
+    """Whether the object is large enough for all of a backbone's stages."""
+    return min(spec.symbol) >= 96
+
+
+def backbone_for(spec: TaskSpec) -> str:
+    """One for all agents. ResNet's early stages are quick, and EfficientNet's last tell objects apart better."""
+    return "efficientnet_b0.ra_in1k" if fills(spec) else "resnet18.a1_in1k"
 
 
 class BackboneSettings(Settings):
@@ -19,21 +30,26 @@ class BackboneSettings(Settings):
     """A convolutional timm model, whose pretrained stages come before the agent's own convolutions."""
     depth: Annotated[Literal[4, 8, 16, 32], BeforeValidator(int)] = 8
     """The stride of the last of the backbone's stages that is used."""
+    enlarge: Annotated[float, Field(ge=1, le=4)] = 1.0
+    """How many times as wide and as tall the backbone's input is made, to suit the size that it learned."""
 
     def idle(self) -> dict[str, str]:
-        return {} if self.backbone else {"depth": "no agent.backbone"}
+        return {} if self.backbone else dict.fromkeys(("depth", "enlarge"), "no agent.backbone")
 
     def make_backbone(self, channels: int, tone: str) -> "Backbone | None":
-        return Backbone(self.backbone, self.depth, channels, tone == "plain") if self.backbone else None
+        if not self.backbone:
+            return None
+        return Backbone(self.backbone, self.depth, channels, tone == "plain", self.enlarge)
 
 
 class Backbone(nn.Module):
     """It has random weights until `load_pretrained`, or until a run's are loaded. With `plain`, its input
     runs from 0 to 1; otherwise it is standardised already. Each scale of a glimpse is read on its own."""
 
-    def __init__(self, name: str, stride: int, channels: int, plain: bool) -> None:
+    def __init__(self, name: str, stride: int, channels: int, plain: bool, enlarge: float = 1.0) -> None:
         super().__init__()
-        self.name, self.stride, self.colours = name, stride, 1 if channels % 3 else 3
+        self.name, self.enlarge, self.colours = name, enlarge, 1 if channels % 3 else 3
+        self.stride = stride / enlarge  # in the pixels that it is given
         strides = _create(name).feature_info.reduction()
         if stride not in strides:
             raise UsageError(f"{name} has no stage of stride {stride}: choose a convolutional agent.backbone")
@@ -69,6 +85,9 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         each = images.reshape(-1, self.colours, *images.shape[2:])
+        if self.enlarge > 1:
+            sides = [math.ceil(side * self.enlarge) for side in images.shape[2:]]
+            each = F.interpolate(each, sides, mode="bilinear")
         (features,) = self.stages(
             ((each - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
         )

@@ -13,7 +13,7 @@ class Placer(nn.Module):
     """Reads every cell of a feature map as a symbol, and sums over the ways to place a label on those cells.
     It is used in training alone. The map has a cell every `stride` pixels."""
 
-    def __init__(self, spec: TaskSpec, channels: int, stride: int) -> None:
+    def __init__(self, spec: TaskSpec, channels: int, stride: float) -> None:
         super().__init__()
         self.spec, self.stride, self.cells = spec, stride, nn.Linear(channels, spec.end)
 

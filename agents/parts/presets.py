@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from ...envs.scenes import TaskSpec
+from .backbones import fills
 from .tones import Tone
 
 _GLANCE_CELLS = 60_000
+_BACKBONE_SIDE = 224  # of the images on which backbones learned
 
 
 def small_objects(spec: TaskSpec) -> bool:
@@ -126,8 +128,12 @@ def shrunken(spec: TaskSpec) -> TaskSpec:
 
 def backbone_values(spec: TaskSpec) -> dict[str, Any]:
     """For the same agents: the backbone, down to about the stride that their own layers would reach."""
-    depth = 32 if min(spec.symbol) >= 96 else min(16, max(4, math.prod(strides_for(shrunken(spec)))))
-    return {"depth": depth, "strides": (), "tone": "standard" if spec.sequence else "plain"}
+    values = {"strides": (), "tone": "standard" if spec.sequence else "plain"}
+    if not fills(spec):
+        return values | {"depth": min(16, max(4, math.prod(strides_for(shrunken(spec)))))}
+    seen = shrunken(spec)
+    short = _BACKBONE_SIDE / math.sqrt(seen.width * seen.height)
+    return values | {"depth": 32, "enlarge": min(2.0, max(1.0, round(4 * short) / 4))}
 
 
 def small_values(spec: TaskSpec) -> dict[str, Any]:

@@ -76,9 +76,9 @@ def convolutions(
     return nn.Sequential(*blocks)
 
 
-def shrunk(side: int, factors: Sequence[int]) -> int:
+def shrunk(side: int, factors: Sequence[float]) -> int:
     """A side's length after `convolutions` with these strides or pools."""
-    return math.ceil(side / math.prod(factors))
+    return math.ceil(side / math.prod(factors) - 1e-9)  # a backbone's stride may be a fraction
 
 
 def flat(features: Tensor) -> Tensor:

@@ -156,3 +156,12 @@ def test_offline_the_error_says_what_to_do(offline, monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(UsageError, match="Go online once"):
         build("cnn", preset="pretrained").initialise()
+
+
+@pytest.mark.parametrize("side", [96, 131, 149, 300])
+def test_an_enlarged_backbone_knows_the_size_of_its_map(side, offline):
+    spec = TaskSpec(side + 30, side, 3, tuple("abc"), (side + 30, side))
+    chosen = {AGENTS.find(name).configure(spec, "pretrained", {})[0].backbone for name in AGENTS}
+    agent = build("cnn", spec, "pretrained", dense=[8])  # a dense layer takes exactly the cells expected
+    assert chosen == {agent.settings.backbone} and (agent.settings.enlarge > 1) == (side < 200)
+    assert step(agent, random_scenes(spec, 2)).isfinite()
