@@ -20,7 +20,7 @@ def fills(spec: TaskSpec) -> bool:
 
 
 def backbone_for(spec: TaskSpec) -> str:
-    """One for all agents. ResNet's early stages are quick, and EfficientNet's last tell objects apart better."""
+    """One for all agents. ResNet's early stages are quick, and EfficientNet's last ones know more."""
     return "efficientnet_b0.ra_in1k" if fills(spec) else "resnet18.a1_in1k"
 
 
