@@ -13,7 +13,7 @@ from ..attention import Sensor
 from ..envs.episode import Episode, Observation
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.errors import UsageError
-from .base import Agent, Trace, all_done
+from .base import Agent, Trace, all_done, reading_loss
 from .parts.norms import HeldNorm, holding_statistics
 from .parts.policies import Move
 from .registry import RULES
@@ -133,6 +133,10 @@ class GlimpseAgent(Agent):
     def sure(self, certainty: Tensor) -> Tensor:
         """Which scenes of a one-symbol task to answer now, before the glimpses run out."""
         return torch.zeros_like(certainty, dtype=torch.bool)
+
+    def reading(self, logits: Tensor, features: Tensor, labels: Tensor, read: Tensor) -> Tensor:
+        """The reader's loss, from `logits` `(batch, slots, glimpses, classes)` at the `read` places."""
+        return reading_loss(logits, labels[..., None], read)["loss"]
 
     def without_each(self, features: Tensor) -> Tensor:
         """Logits `(batch, moves, classes)` of the answer without each look. A recurrence cannot leave one

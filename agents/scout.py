@@ -6,18 +6,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..envs.episode import Observation
 from ..envs.scenes import Scenes, TaskSpec
-from .base import Preset, Trace
+from .base import Preset, Trace, masked_mean
 from .glimpse import GlimpseAgent, Look, Share, Trajectory
 from .parts import (
     Cells,
     Locator,
     Move,
     RetinaSettings,
+    Tally,
     cell_for,
+    doubted_errors,
     glance_sensor,
     pretrained_values,
     reader_for,
@@ -31,7 +35,6 @@ from .parts import (
 
 _NEVER = 2.0  # a threshold that no probability passes
 _CAUTIOUS = 0.99  # the lowest threshold that a small validation set can vouch for
-_EAGER = 4.0  # speeds the few weights that correct early answers
 
 
 class State(NamedTuple):
@@ -48,44 +51,15 @@ class ScoutSettings(RetinaSettings, GlimpseAgent.Settings):
     place: bool = True
     """On a sequence, the classifier also gets how far along the window is, and how far it just moved. With
     no memory, that alone tells END from a second look at the last symbol."""
+    doubt: Share = 0.0
+    """In a search, the chance allowed that the looks missed the object. With none, the reader learns the
+    ground of such photos by heart."""
+    quiet: NonNegativeFloat = 0.0
+    """In a search, the price of what a look says: most show nothing, and should say so."""
 
-
-class Tally(nn.Module):
-    """The classifier of a search, in which most looks show nothing. Each look gives logits of its own. They
-    are pooled by log-sum-exp, so that one good look is enough, and by a vote, so that two beat one.
-
-    Only the answer after the last look trains the reader. Those before it are corrected for the looks still
-    to come, so that "nothing yet" is not taken for a sure "nothing".
-    """
-
-    def __init__(self, features: int, classes: int, looks: int) -> None:
-        super().__init__()
-        self.read, self.classes, self.looks = nn.Linear(features, classes), classes, looks
-        self.vote = nn.Parameter(torch.zeros(()))
-        self.early = nn.Linear(1, 2 * classes, bias=False)  # from the share of looks left: a gain and a bias
-        nn.init.zeros_(self.early.weight)
-
-    def add(self, look: Tensor, before: Tensor | None, taken: int) -> Tensor:
-        """The features after one more look: pooled logits, votes, this look's logits, and the share left."""
-        own = pooled = self.read(look).float()
-        votes = own.softmax(1)
-        if before is not None:
-            earlier, voted, *_ = before.split(self.classes, 1)
-            pooled, votes = torch.logaddexp(earlier, own), voted + votes
-        return torch.cat([pooled, votes, own, torch.full_like(own[:, :1], 1 - taken / self.looks)], 1)
-
-    def forward(self, features: Tensor) -> Tensor:
-        pooled, votes, _, left = features.split(self.classes, -1)
-        logits, (gain, bias) = pooled + self.vote * votes, self.early(_EAGER * left).chunk(2, -1)
-        centred = logits.detach().log_softmax(-1)
-        return torch.where(left > 0, centred * (gain / _EAGER).exp() + bias, logits)
-
-    def without_each(self, features: Tensor) -> Tensor:
-        """For `(batch, slots, looks, ·)`, the last logits as they would be without each look."""
-        own = features.split(self.classes, -1)[2]
-        others = own[:, :, None] - 1e4 * torch.eye(self.looks, device=own.device)[..., None]
-        votes = own.softmax(-1)
-        return others.logsumexp(3) + self.vote * (votes.sum(2, keepdim=True) - votes)
+    def idle(self) -> dict[str, str]:
+        unused = () if self.searches else ("doubt", "quiet")
+        return super().idle() | dict.fromkeys(unused, f"agent.surprise={self.surprise:g}")
 
 
 class Scout(GlimpseAgent):
@@ -98,6 +72,8 @@ class Scout(GlimpseAgent):
         values = {"cell": cell_for(spec)} | small_values(spec)
         if searching(spec):
             values |= {"reward": "marginal", "entropy": 0.003}
+            if not spec.blank:  # on black, the prior seldom misses
+                values |= {"doubt": 0.5, "quiet": 0.5}
         elif spec.blank and not spec.sequence and not tiny_objects(spec):  # its looks are well centred
             window = [
                 min(side, 0.93 * symbol) for side, symbol in zip(window_for(spec), spec.symbol, strict=True)
@@ -162,6 +138,16 @@ class Scout(GlimpseAgent):
             evidence, state = self.pool(reading, one, state)
             features.append(evidence)
         return Trajectory(torch.stack(features, 1), moves, [seen, *looks])
+
+    def reading(self, logits: Tensor, features: Tensor, labels: Tensor, read: Tensor) -> Tensor:
+        if not isinstance(self.classifier, Tally):
+            return super().reading(logits, features, labels, read)
+        looks, settings = self.settings.glimpses, self.settings
+        early = super().reading(logits, features, labels, F.pad(read[..., :-1], (0, 1)))
+        last = masked_mean(doubted_errors(logits[:, :, -1], labels, settings.doubt), read[..., -1])
+        return (
+            early * (looks - 1) + last + settings.quiet * self.classifier.clamour(features[:, 1:])
+        ) / looks
 
     def without_each(self, features: Tensor) -> Tensor:
         if not isinstance(self.classifier, Tally):

@@ -39,6 +39,7 @@ from .readers import (
 )
 from .retina import RetinaSettings, glance_sensor, retina_sensor, text_opening
 from .search import SearchMap, surprise, whitened
+from .tally import Tally, doubted_errors
 from .tones import Tone, toned
 
 __all__ = [
@@ -65,12 +66,14 @@ __all__ = [
     "Resized",
     "RetinaSettings",
     "SearchMap",
+    "Tally",
     "Tone",
     "TwoLayers",
     "backbone_values",
     "cell_for",
     "convolutions",
     "deep_paper_values",
+    "doubted_errors",
     "flat",
     "glance_sensor",
     "in_one_line",

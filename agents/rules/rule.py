@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...envs.scenes import Scenes
 from ...envs.usage.errors import UsageError
-from ..base import descend, masked_mean, reading_loss
+from ..base import descend, masked_mean
 from ..parts.policies import Move, Policy
 from .rewards import marginal_returns, returns
 
@@ -80,7 +80,7 @@ class Rule:
                 logits.detach(), labels, scored, settings.reward, settings.discount
             )
         figures = {
-            "reading": reading_loss(logits, labels[..., None], read)["loss"],
+            "reading": self.agent.reading(logits, features, labels, read),
             "reward": masked_mean(earned, counted),
             "accuracy": masked_mean(logits[:, :, -1].argmax(-1) == labels, scored),
         }

@@ -8,9 +8,8 @@ import torch
 
 from glimpsegym.agents import GlimpseAgent
 from glimpsegym.agents.checks import random_scenes
-from glimpsegym.agents.parts import Backbone, SearchMap, surprise, whitened
+from glimpsegym.agents.parts import Backbone, SearchMap, Tally, doubted_errors, surprise, whitened
 from glimpsegym.agents.registry import AGENTS, RULES
-from glimpsegym.agents.scout import Tally
 from glimpsegym.attention import Photos
 from glimpsegym.attention.geometry import holds
 from glimpsegym.envs import Scenes, TaskSpec, UsageError
@@ -114,6 +113,26 @@ def test_an_answer_without_a_look_is_that_of_the_others():
 
     without = tally.without_each(features(looks)[:, None])[:, 0]
     torch.testing.assert_close(without[:, 1], tally(features(looks[[0, 2]]))[:, -1])
+
+
+def test_doubt_spares_a_hopeless_scene_and_gives_up_no_rare_class():
+    labels = torch.tensor([0] * 14 + [1] * 2)[:, None]
+
+    def pull(probabilities, doubt):
+        logits = torch.tensor(probabilities).log().repeat(16, 1, 1).requires_grad_()
+        doubted_errors(logits, labels, doubt).sum().backward()
+        return logits.grad[:, 0, 1]
+
+    assert pull([0.999, 0.001], 0.0)[-1] < -0.99 < -0.01 < pull([0.999, 0.001], 0.5)[-1] < 0
+    assert pull([14 / 16, 2 / 16], 0.5).sum().abs() < 1e-5  # knowing nothing, it rests at the true shares
+    assert pull([0.95, 0.05], 0.5).sum() < 0
+
+
+def test_only_looks_that_differ_from_the_rest_pay_for_it():
+    tally, own = Tally(5, 2, looks=4), torch.tensor([3.0, 0.0]).repeat(1, 4, 1)
+    assert tally.clamour(torch.cat([own, own, own, own[..., :1]], 2)) == 0
+    own[0, 0, 1] = 8
+    assert tally.clamour(torch.cat([own, own, own, own[..., :1]], 2)) == 1
 
 
 @pytest.fixture
