@@ -144,7 +144,7 @@ class Cnn(ImageAgent):
     def pretrained(cls, spec: TaskSpec) -> Preset:
         values = backbone_values(spec) | {"widths": (64, 96), "pools": (), "kernels": ()}
         if values["depth"] == 32:
-            values |= {"widths": (), "mean": True, "dropout": 0.3}
+            values |= {"widths": (256,), "kernels": (1,), "mean": True, "dropout": 0.3}
         return Preset(values, {"batch_size": 8 if searching(spec) else 16})
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:

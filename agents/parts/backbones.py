@@ -1,5 +1,6 @@
 """The early stages of a pretrained timm model, as a frozen reader."""
 
+import logging
 import math
 from typing import Annotated, Any, Literal, Self
 
@@ -71,6 +72,7 @@ class Backbone(nn.Module):
 
     def load_pretrained(self) -> None:
         notice(f"Loading the weights of {self.name}, which are downloaded once...")
+        logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # it lists the weights left unused
         try:
             with torch.random.fork_rng(devices=[]):
                 self.stages.load_state_dict(self._stages(pretrained=True).state_dict())
