@@ -103,9 +103,7 @@ def search_values(spec: TaskSpec) -> dict[str, Any]:
 def pretrained_values(spec: TaskSpec) -> dict[str, Any]:
     """A glimpse's reader with a backbone, which wants more pixels than ours does, and one layer after it."""
     if searching(spec):
-        looks = min(8, search_values(spec)["glimpses"])
-        reader = {"patch": 64, "depth": 8, "reader": (64,), "strides": (), "pools": (), "tone": "standard"}
-        return reader | {"glimpses": looks}
+        return {"patch": 48, "depth": 8, "reader": (64,), "strides": (), "pools": (), "tone": "standard"}
     patch = 32 * min(3, max(1, round(max(window_for(spec)) / 32)))
     if patch == 32:
         return {"patch": patch, "depth": 8, "reader": (64,), "pools": (), "tone": "standard"}
