@@ -194,6 +194,10 @@ class Agent(nn.Module):
         """Sub-modules that learn at another rate, as a multiple of `train.rate`."""
         return {}
 
+    def adam_only(self) -> list[nn.Module]:
+        """Sub-modules that `train.optimiser=muon` leaves to AdamW, besides those in `rates`."""
+        return []
+
     def sensor_flops(self, trace: Trace) -> float:
         """Arithmetic in one scene's `trace` that torch's counter misses."""
         return 0.0

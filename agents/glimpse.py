@@ -14,7 +14,10 @@ from ..envs.episode import Episode, Observation
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.errors import UsageError
 from .base import Agent, Trace, all_done, reading_loss
+from .parts.cores import TwoLayers
+from .parts.locator import Locator
 from .parts.norms import HeldNorm, holding_statistics
+from .parts.pointer import Pointer
 from .parts.policies import Move
 from .registry import RULES
 from .rules.rewards import Reward
@@ -166,6 +169,12 @@ class GlimpseAgent(Agent):
 
     def rates(self) -> dict[nn.Module, float]:
         return {self.baseline: 0.1}
+
+    def adam_only(self) -> list[nn.Module]:
+        """The classifier, and what the policy's gradient alone trains: Muon would lift its noise too."""
+        heads = [part for part in self.modules() if isinstance(part, Locator | Pointer)]
+        upper = [part.upper for part in self.modules() if isinstance(part, TwoLayers)]
+        return [self.classifier, *heads, *upper]
 
     def rollout(self, scenes: Scenes, steer: Steer | None = None) -> Trajectory:
         """The whole schedule. With `steer`, a rule has the last word on each window."""

@@ -116,10 +116,10 @@ class Ram(GlimpseAgent):
         values = small_values(spec) | {"scales": 2, "reach": (spec.width, spec.height)}
         if spec.sequence:
             values["reach"] = (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))
+            training = small_training(spec) | {"rate": 8e-3}
             if wanders(spec):
-                return Preset(
-                    values | _wandering(spec, values), small_training(spec) | {"rate": 5e-3, "batch_size": 48}
-                )
+                return Preset(values | _wandering(spec, values), training | {"batch_size": 48})
+            return Preset(values, training)
         if tiny_objects(spec):  # the wide scale's coarse cells miss by more; a second look makes up for it
             values |= {"glimpses": 2, "patch": 16, "window": [0.93 * side for side in spec.symbol]}
             values |= {"reader": (24, 48, 96), "pools": (2, 2)}

@@ -67,7 +67,7 @@ def cell_for(spec: TaskSpec) -> float:
     finest = min(3.0 if tiny_objects(spec) else 4.0, min(spec.width, spec.height) / 8)
     if spec.sequence:
         finest = min(finest, spec.pitch / 4)
-    return max(min(spec.symbol) / 5.6, finest, 0.5)
+    return max(min(spec.symbol) / (8 if spec.sequence else 5.6), finest, 0.5)
 
 
 def power_of_two(value: float, low: int, high: int) -> int:
@@ -146,7 +146,7 @@ def small_values(spec: TaskSpec) -> dict[str, Any]:
         "pitch": spec.pitch,
     }
     if spec.sequence:  # while nothing can be read the rewards are noise, and can fix a policy on blank places
-        values |= {"policy_after": 0.06, "gaps": 32}
+        values |= {"policy_after": 0.08, "entropy": 0.06, "gaps": 32}
     if small_objects(spec):
         values |= {"salience": 25.0, "policy_after": 0.15}
     if tiny_objects(spec):  # one look with a finer reader beats two with a coarser one
@@ -157,7 +157,7 @@ def small_values(spec: TaskSpec) -> dict[str, Any]:
 def small_training(spec: TaskSpec) -> dict[str, Any]:
     if searching(spec):
         return {"batch_size": 16, "rate": 3e-3, "weight_decay": 0.05}
-    return {"rate": 3e-3 if spec.sequence else 5e-3, "weight_decay": 0.15 if tiny_objects(spec) else 0.05}
+    return {"optimiser": "muon", "rate": 5e-3, "weight_decay": 0.15 if tiny_objects(spec) else 0.05}
 
 
 def deep_paper_values(spec: TaskSpec) -> dict[str, Any]:

@@ -36,8 +36,8 @@ class TrainSettings(Settings):
     """Scenes in one step."""
     rate: PositiveFloat = 3e-3
     """The peak learning rate: it warms up over 3% of the budget, and falls to zero over the last half."""
-    optimiser: Literal["adam", "sgd"] = "adam"
-    """AdamW, or SGD with momentum."""
+    optimiser: Literal["adam", "muon", "sgd"] = "adam"
+    """AdamW; Muon for the matrices and AdamW for the rest; or SGD with momentum."""
     weight_decay: NonNegativeFloat = 0.0
     """It spares biases and norms."""
     clip: NonNegativeFloat = 5.0

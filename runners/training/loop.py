@@ -178,10 +178,11 @@ class Trainer:
         agent.calibrate(validation)
         chosen = self._weights()
         if self.best and max(curve) > curve[-1]:
-            last = score(agent, validation).metrics()["character_accuracy"]
+            last = score(agent, validation).metrics()["character_accuracy"] or 0.0
             agent.load_state_dict(self.best)
             agent.calibrate(validation)
-            if clearly_above(score(agent, validation).metrics()["character_accuracy"], last, len(validation)):
+            best = score(agent, validation).metrics()["character_accuracy"] or 0.0
+            if clearly_above(best, last, len(validation)):
                 chosen = self._weights()
         self.folder.write(TALLY, self.tally)
         self.folder.write_tensors(WEIGHTS, chosen)

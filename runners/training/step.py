@@ -9,6 +9,7 @@ from ...agents.base import Agent
 from ...envs.task import SceneStream
 from ...envs.usage.console import notice
 from ..store.config import TrainSettings
+from . import muon
 
 _WARM_UP, _DECAY = 0.03, 0.5  # shares of the budget
 _EAGER_STEPS = 3  # before a CUDA graph is captured
@@ -17,20 +18,23 @@ _EAGER_STEPS = 3  # before a CUDA graph is captured
 def make_optimiser(agent: Agent, settings: TrainSettings, capturable: bool = False) -> torch.optim.Optimizer:
     """Each group holds a `share` of the rate. Weight decay spares biases, norms and slow-learning heads."""
     shares = {weights: share for module, share in agent.rates().items() for weights in module.parameters()}
-    groups: dict[tuple[float, bool], list[Tensor]] = {}
+    spared = {weights for module in agent.adam_only() for weights in module.parameters()}
+    groups: dict[tuple[float, bool, bool], list[Tensor]] = {}
     everything = [weights for weights in agent.parameters() if weights.requires_grad]
     for weights in everything:
         decays = weights.ndim > 1 and weights not in shares
-        groups.setdefault((shares.get(weights, 1.0), decays), []).append(weights)
+        by_muon = settings.optimiser == "muon" and decays and weights not in spared and muon.suits(weights)
+        groups.setdefault((shares.get(weights, 1.0), decays, by_muon), []).append(weights)
     device = agent.progress.device
     described = [
         {
             "params": params,
             "share": share,
+            "muon": by_muon,
             "weight_decay": settings.weight_decay * decays,
             "lr": torch.zeros((), device=device),
         }
-        for (share, decays), params in groups.items()
+        for (share, decays, by_muon), params in groups.items()
     ]
     if settings.optimiser == "sgd":
         optimiser = torch.optim.SGD(described, momentum=0.9, fused=True)
@@ -42,6 +46,7 @@ def make_optimiser(agent: Agent, settings: TrainSettings, capturable: bool = Fal
 
     if settings.clip:
         optimiser.register_step_pre_hook(clip)
+    optimiser.register_step_pre_hook(muon.step_matrices)
     # A rule may step several times in one update, and autocast would go on using the weights as they were.
     optimiser.register_step_post_hook(lambda *_: torch.clear_autocast_cache())
     return optimiser

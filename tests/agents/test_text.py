@@ -126,9 +126,9 @@ def test_it_reads_two_rows(agent, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["light", "right"])
+@pytest.mark.parametrize("name", ["light", "anywhere"])
 def test_the_defaults_read_generated_lines(name, root, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(root / "benchmarks")
     task = make_task(importlib.import_module("lines").write_lines(tmp_path / name, name))
-    for agent, steps, least in (("soft", 400, 0.9), ("ram", 800, 0.6)):
+    for agent, steps, least in (("soft", 400, 0.9), ("ram", 500, 0.6)):
         assert train(agent, task, steps=steps, out=tmp_path / agent).metrics["sequence_accuracy"] >= least

@@ -111,7 +111,7 @@ def test_test_scenes_are_made_only_once_the_weights_are_chosen(marks, tmp_path, 
     assert {chosen for split, chosen in opened if split == "test"} == {True}
 
 
-@pytest.mark.parametrize(("agent", "optimiser"), [("cram", "adam"), ("soft", "sgd"), ("ram-random", "adam")])
+@pytest.mark.parametrize(("agent", "optimiser"), [("cram", "muon"), ("soft", "sgd"), ("ram-random", "adam")])
 def test_a_crashed_run_resumes_to_the_same_weights(agent, optimiser, marks, tmp_path):
     settings = QUICK | {"train.checkpoint_seconds": 0, "train.optimiser": optimiser}
     train(agent, marks, steps=8, out=tmp_path / "whole", settings=settings, device="cpu")
