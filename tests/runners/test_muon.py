@@ -15,7 +15,7 @@ def test_levelling_keeps_the_directions_and_evens_their_lengths(shape):
     matrix = 1e-4 * (left * torch.logspace(0, -1.3, rank)) @ right.T
     seen = left.T @ levelled(matrix) @ right
     assert torch.allclose(seen, seen.diag().diag(), atol=1e-3)
-    assert 0.6 < seen.diag().min() and seen.diag().max() < 1.25
+    assert seen.diag().min() > 0.6 and seen.diag().max() < 1.25
 
 
 def test_no_gradient_makes_no_move():
