@@ -28,6 +28,7 @@ from .parts import (
     cell_for,
     deep_paper_values,
     glance_sensor,
+    pretrained_training,
     pretrained_values,
     reader_for,
     slow_heads,
@@ -115,7 +116,7 @@ class Cram(GlimpseAgent):
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        return Preset(pretrained_values(spec), {"batch_size": 16})
+        return Preset(pretrained_values(spec), pretrained_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: CramSettings) -> None:
         features, hidden, upper = settings.features, settings.hidden, settings.upper

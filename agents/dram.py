@@ -23,6 +23,7 @@ from .parts import (
     cell_for,
     deep_paper_values,
     glance_sensor,
+    pretrained_training,
     pretrained_values,
     reader_for,
     slow_heads,
@@ -77,7 +78,7 @@ class Dram(GlimpseAgent):
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        return Preset(pretrained_values(spec), {"batch_size": 16})
+        return Preset(pretrained_values(spec), pretrained_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: DramSettings) -> None:
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.hidden + settings.features)

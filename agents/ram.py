@@ -18,6 +18,7 @@ from .parts import (
     Reader,
     RetinaSettings,
     glance_sensor,
+    pretrained_training,
     pretrained_values,
     reader_for,
     retina_sensor,
@@ -127,7 +128,7 @@ class Ram(GlimpseAgent):
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        return Preset(pretrained_values(spec), {"batch_size": 16})
+        return Preset(pretrained_values(spec), pretrained_training(spec))
 
     def __init__(self, spec: TaskSpec, settings: RamSettings) -> None:
         sensor = glance_sensor(spec, settings) if settings.cell else retina_sensor(spec, settings)

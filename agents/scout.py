@@ -23,6 +23,7 @@ from .parts import (
     cell_for,
     doubted_errors,
     glance_sensor,
+    pretrained_training,
     pretrained_values,
     reader_for,
     searching,
@@ -85,7 +86,9 @@ class Scout(GlimpseAgent):
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        return Preset(pretrained_values(spec), {"batch_size": 12 if searching(spec) else 16})
+        return Preset(
+            pretrained_values(spec), pretrained_training(spec) | {"batch_size": 12 if searching(spec) else 16}
+        )
 
     def __init__(self, spec: TaskSpec, settings: ScoutSettings) -> None:
         features = 3 * spec.classes + 1 if settings.searches else settings.features

@@ -160,6 +160,11 @@ def small_training(spec: TaskSpec) -> dict[str, Any]:
     return {"optimiser": "muon", "rate": 5e-3, "weight_decay": 0.15 if tiny_objects(spec) else 0.05}
 
 
+def pretrained_training(spec: TaskSpec) -> dict[str, Any]:
+    """A backbone's features tell objects apart from the first step, so only text needs Muon's start."""
+    return {"batch_size": 16, "optimiser": "muon" if spec.sequence else "adam"}
+
+
 def deep_paper_values(spec: TaskSpec) -> dict[str, Any]:
     """The published sizes of DRAM, which CRAM's paper builds on and does not restate."""
     sizes = {"reader": (64, 64, 128), "features": 1024, "hidden": 512, "upper": 512, "classifier": 1024}
