@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from ..attention import to_boxes
 from ..envs.episode import Episode
@@ -22,10 +21,7 @@ class TraceLog:
     def answer(self, answer: Tensor, guess: Tensor | None = None, certainty: Tensor | None = None) -> None:
         """Call it once after each glimpse. Without a `guess`, the agent has no opinion beyond its answers."""
         episode, seen = self.episode, self.episode.observation
-        slots = episode.spec.slots
-        pending = (
-            F.one_hot(episode.said.clamp(max=slots), slots + 1)[:, :slots].bool() & ~episode.done[:, None]
-        )
+        pending = episode.pending
         self.values_read += seen.glimpse[0].numel() * ~episode.done
         self.last_windows = torch.where(pending[..., None], seen.window[:, None], self.last_windows)
         episode.answer(answer)

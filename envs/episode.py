@@ -49,6 +49,7 @@ class Episode:
         self.used = torch.ones_like(self.said)
         self.answers = self.said.new_full((count, spec.slots), spec.end)
         self.terminated, self.truncated = self.said.bool(), self.said.bool()
+        self._slots = torch.arange(spec.slots, device=device)
         self._zooms = sensor.sizes(torch.ones(2, device=device))
         self._opening = repeated(sensor.opening, count, device)
         usual, size = self._opening.split(2, 1)
@@ -65,6 +66,11 @@ class Episode:
     def done(self) -> Tensor:
         return self.terminated | self.truncated
 
+    @property
+    def pending(self) -> Tensor:
+        """`(batch, slots)`: the slot that each row's next answer would fill, and none if it has ended."""
+        return self._slots == self.said.masked_fill(self.done, -1)[:, None]
+
     def look(self, centre: Tensor, size: Tensor) -> Observation:
         """Takes the next glimpse. Centres are clamped to the image, and sizes to 1 pixel .. the image."""
         self.used = self.used + ~self.done
@@ -73,9 +79,8 @@ class Episode:
 
     def answer(self, answer: Tensor) -> Tensor:
         """Records the answers, settles which episodes end, and returns the rewards."""
-        spec, live = self.spec, ~self.done
-        speaks = live & (answer <= spec.end)
-        slot = (torch.arange(spec.slots, device=answer.device) == self.said[:, None]) & speaks[:, None]
+        spec, given = self.spec, answer <= self.spec.end
+        speaks, slot = given & ~self.done, self.pending & given[:, None]
         self.answers = torch.where(slot, answer[:, None], self.answers)
         self.said = self.said + speaks
         self.terminated = self.terminated | (speaks & (answer == spec.end) if spec.sequence else speaks)

@@ -124,14 +124,17 @@ class Pointer(nn.Module):
         prior = rows[:, :, None] + columns[:, None] + cells.salience
         if self.query is None:
             return prior
-        query, place = self.query(state).float().split([cells.keys.shape[1], 5], 1)
+        query, *place = self.query(state).float().split([cells.keys.shape[1], 1, 1, 1, 1, 1], 1)
         near_x, near_y = torch.exp(-4 * dx.square().clamp(max=9)), torch.exp(-4 * dy.square().clamp(max=9))
-        columns = place[:, :1] * dx.clamp(-2, 2) + place[:, 1:2] * near_x
+        columns = place[0] * dx.clamp(-2, 2) + place[1] * near_x
         if self.gaps:
             columns = columns + self.gaps(cells.keys, dx)
-        rows = place[:, 2:3] * dy.clamp(-2, 2) + place[:, 3:4] * near_y
-        near = (place[:, 4:] * near_y)[:, :, None] * near_x[:, None]
-        match = (cells.keys.permute(0, 2, 3, 1) * query[:, None, None]).sum(-1)
+        rows = place[2] * dy.clamp(-2, 2) + place[3] * near_y
+        near = (place[4] * near_y)[:, :, None] * near_x[:, None]
+        if torch.compiler.is_exporting():  # ONNX Runtime is slow to broadcast along a short axis
+            match = (query[:, None] @ cells.keys.flatten(2)).view_as(near)
+        else:
+            match = (cells.keys.permute(0, 2, 3, 1) * query[:, None, None]).sum(-1)
         return match + near + rows[:, :, None] + columns[:, None] + prior
 
     def policy(
