@@ -110,8 +110,10 @@ class Ram(GlimpseAgent):
                 "shortcuts": False,
                 "head": "gaussian",
                 "reward": "final",
+                "spread": 0.1,
             }
-            return Preset(retina | networks, {"rate": 1e-3, "batch_size": 128})
+            training = {"optimiser": "muon", "rate": 6e-3, "weight_decay": 0.05, "batch_size": 256}
+            return Preset(retina | networks, training)
         if searching(spec):  # no retina is both wide and fine enough, so it points at a glance
             return Preset(small_values(spec), small_training(spec))
         values = small_values(spec) | {"scales": 2, "reach": (spec.width, spec.height)}
