@@ -23,6 +23,7 @@ from .parts import (
     shrunk,
     shrunken,
     strides_for,
+    tiny_objects,
     tone_for,
     toned,
     wanders,
@@ -120,15 +121,14 @@ class Cnn(ImageAgent):
                 stride = 2 if min(spec.width, spec.height) > 48 else 1
                 pools = (2,) * min(3, len(strides_for(spec)) + 1 - stride)
                 layers = {"widths": (24, 48, 64, 96), "strides": (stride,), "pools": pools, "kernels": (5,)}
+            training = {"batch_size": 16 if spec.sequence else 32, "weight_decay": 0.05}
             if vast:  # narrow and quick: it is the steps that run short here
                 layers = {"widths": (12, 24, 32, 48), "strides": strides_for(spec), "pools": (1, 1, 2)}
-                return Preset(
-                    shape | layers | {"tone": tone_for(spec)}, {"batch_size": 8, "weight_decay": 0.05}
-                )
-            return Preset(
-                shape | layers | {"tone": tone_for(spec)},
-                {"batch_size": 16 if spec.sequence else 32, "weight_decay": 0.05},
-            )
+                training |= {"batch_size": 8}
+            elif tiny_objects(spec):  # three layers already see all of one
+                layers |= {"widths": (24, 48, 96), "pools": (2, 2)}
+                training |= {"optimiser": "muon", "rate": 5e-3, "batch_size": 16}
+            return Preset(shape | layers | {"tone": tone_for(spec)}, training)
         if spec.sequence:  # after Goodfellow et al.
             layers = {
                 "widths": (48, 64, 128, 160, *[192] * 4),

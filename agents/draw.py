@@ -25,6 +25,7 @@ from .parts import (
     small_objects,
     text_opening,
     tight_crop,
+    tiny_objects,
     tone_for,
     window_for,
 )
@@ -77,6 +78,9 @@ class Draw(ImageAgent):
             "salience": 25.0 if small_objects(spec) and spec.blank else 0.0,
             "shrink": shrink_for(spec),
         }
+        if tiny_objects(spec):  # the centre is a mean over cells, so a soft prior puts it between objects
+            values |= {"glimpses": 2, "patch": 24, "salience": 100.0, "reader": (24, 48, 96)}
+            return Preset(values, {"optimiser": "muon", "rate": 5e-3, "batch_size": 16, "weight_decay": 0.05})
         if spec.sequence:
             values |= {"glimpses": 2, "pitch": spec.pitch, "reach": (2.2 * spec.pitch, spec.height)}
         if tight_crop(spec):  # one wide read holds the next symbol wherever it is
