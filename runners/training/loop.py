@@ -15,7 +15,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from ...envs.task import Task
 from ...envs.usage.errors import UsageError
-from ..machine import hardware, keep_freed_memory, threads
+from ..machine import hardware, keep_freed_memory, no_denormals, threads
 from ..scoring.metrics import score
 from ..scoring.pictures import contact_sheet
 from ..store.config import RunConfig
@@ -61,7 +61,8 @@ def complete(
         torch.manual_seed(config.seed)
         if not folder.has(WEIGHTS):
             trainer = Trainer(folder, config, task, device)
-            trainer.fit(watch)
+            with no_denormals():
+                trainer.fit(watch)
             watch(trainer.status()._replace(seconds_left=None))
             trainer.keep_best()
             del trainer  # with its optimiser, and its data on the GPU

@@ -368,3 +368,16 @@ def test_earlier_weights_are_kept_only_if_clearly_better(
     monkeypatch.setattr(Trainer, "keep_best", keep_best)
     run = train("soft", small_task("mnist"), steps=1, out=tmp_path, settings=QUICK)
     assert ("best" if run.agent.classifier.bias[0] == 7 else "last") == kept
+
+
+def test_momentum_that_fades_becomes_zero_and_not_denormal(marks, tmp_path):
+    faded = []
+
+    def fade(_=None):
+        faded.append((torch.full((1,), torch.finfo().tiny) * 0.9).view(torch.int32).item())
+
+    with at_step(2, fade):
+        train("ram", marks, steps=2, settings=QUICK, out=tmp_path)
+    fade()
+    assert faded[0] == 0
+    assert faded[1] > 0  # the caller's arithmetic is as it was
