@@ -112,7 +112,7 @@ class Ram(GlimpseAgent):
                 "reward": "final",
                 "spread": 0.1,
             }
-            training = {"optimiser": "muon", "rate": 6e-3, "weight_decay": 0.05, "batch_size": 256}
+            training = {"optimiser": "muon", "rate": 2e-3, "weight_decay": 0.05, "batch_size": 256}
             return Preset(retina | networks, training)
         if searching(spec):  # no retina is both wide and fine enough, so it points at a glance
             return Preset(small_values(spec), small_training(spec))
