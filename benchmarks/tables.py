@@ -22,7 +22,7 @@ def _captcha(agents: str) -> Experiment:
     return Experiment("captcha", agents, settings={"train.test_scenes": 3000})
 
 
-_FIVE, _CONTROLS = "soft,ram,cram,scout,cnn", "ram:head=gaussian:reward=final,ram,ram-random,ram-oracle"
+_FIVE, _CONTROLS = "soft,ram,cram,scout,cnn", "ram,ram-random,ram-oracle"
 _LOOKING = "task, agent, accuracy, whole label, on target, steps"
 _LONGER = {"task.min_length": 7, "task.max_length": 10, "task.scenes": 2000}
 HEADLINE = [Experiment("captcha cluttered-mnist", _FIVE, 3, seeds=3)]
@@ -30,6 +30,11 @@ _RULES = "ram:rule=reinforce/leave-one-out/ppo/backprop/boxes"
 _REAL_TEXT = Experiment(f"{DATA}/own/captchas", "soft,ctc,cnn,ram,cram", steps=2000, seeds=3)
 _LINES = " ".join(f"{DATA}/lines/{name}" for name in STYLES)
 _SIGNS = [Experiment("road-signs", "scout", 6, seeds=3), Experiment("road-signs", "cnn,soft,ram,cram", 6)]
+_NARROW_CRAM = {
+    **{f"agent.{layer}": 128 for layer in ("features", "hidden", "upper", "classifier")},
+    **{"agent.reader": "16-32-64", "agent.patch": 12},
+    **{"train.optimiser": "muon", "train.rate": 0.004, "train.weight_decay": 0.05, "train.batch_size": 64},
+}
 _NAMES = {"`own/captchas`": "real CAPTCHAs", "right": "labels right"}
 
 TABLES = {
@@ -90,6 +95,13 @@ TABLES = {
             _scaling(400, "scout,cram,cnn,", validations=3, test_scenes=1000),
         ],
         "agent, side, accuracy, on target, FLOPs, ONNX ms, torch ms, steps",
+    ),
+    "replication": Table(
+        [
+            Experiment("mnist translated-mnist cluttered-mnist-60", "ram", 10, preset="paper"),
+            Experiment("cluttered-mnist-60", "cram", 10, preset="paper", settings=_NARROW_CRAM),
+        ],
+        "task, agent, published error, error, found, FLOPs, steps",
     ),
     "table-one": Table(
         [
