@@ -33,7 +33,7 @@ _SIGNS = [Experiment("road-signs", "scout", 6, seeds=3), Experiment("road-signs"
 _NARROW_CRAM = {
     **{f"agent.{layer}": 128 for layer in ("features", "hidden", "upper", "classifier")},
     **{"agent.reader": "16-32-64", "agent.patch": 12},
-    **{"train.optimiser": "muon", "train.rate": 0.004, "train.weight_decay": 0.05, "train.batch_size": 64},
+    **{"train.optimiser": "muon", "train.rate": 0.0015, "train.weight_decay": 0.05, "train.batch_size": 64},
 }
 _NAMES = {"`own/captchas`": "real CAPTCHAs", "right": "labels right"}
 
