@@ -141,7 +141,7 @@ def cost(entries: Sequence[Entry]) -> str:
     lines, used = [], []
     for task, (cnn, cram) in pairs.items():
         if cnn and cram:
-            figures = ((cnn.mean(name), cram.mean(name)) for name in ("parameters", "flops", "latency_ms"))
+            figures = ((cnn.mean(name), cram.mean(name)) for name in ("parameters", "flops"))
             lines.append(
                 [
                     f"`{task}`",
@@ -150,7 +150,7 @@ def cost(entries: Sequence[Entry]) -> str:
                 ]
             )
             used += [cnn, cram]
-    header = ["`cnn` ÷ `cram`", "published parameters", "parameters", "FLOPs", "torch ms"]
+    header = ["`cnn` ÷ `cram`", "published parameters", "parameters", "FLOPs"]
     return table(header, lines) + provenance(used) if lines else ""
 
 
