@@ -79,7 +79,8 @@ class Draw(ImageAgent):
             "shrink": shrink_for(spec),
         }
         if tiny_objects(spec):  # the centre is a mean over cells, so a soft prior puts it between objects
-            values |= {"glimpses": 2, "patch": 24, "salience": 100.0, "reader": (24, 48, 96)}
+            cells = round(3.6 * max(whole) / max(spec.symbol))  # any coarser, and clutter misleads it
+            values |= {"glimpses": 2, "patch": min(cells, 48), "salience": 100.0, "reader": (24, 48, 96)}
             return Preset(values, {"optimiser": "muon", "rate": 5e-3, "batch_size": 16, "weight_decay": 0.05})
         if spec.sequence:
             values |= {"glimpses": 2, "pitch": spec.pitch, "reach": (2.2 * spec.pitch, spec.height)}

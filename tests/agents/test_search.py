@@ -184,3 +184,9 @@ def test_an_enlarged_backbone_knows_the_size_of_its_map(side, offline):
     agent = build("cnn", spec, "pretrained", dense=[8])  # a dense layer takes exactly the cells expected
     assert chosen == {agent.settings.backbone} and (agent.settings.enlarge > 1) == (side < 200)
     assert step(agent, random_scenes(spec, 2)).isfinite()
+
+
+@pytest.mark.parametrize(("side", "patch"), [(100, 24), (140, 34), (400, 48)])
+def test_draw_reads_a_larger_scene_of_tiny_objects_with_more_filters(side, patch):
+    spec = TaskSpec(side, side, 3, tuple("abc"), (15, 15), blank=True)
+    assert AGENTS.find("draw").configure(spec, "small", {})[0].patch == patch
