@@ -213,15 +213,16 @@ class GlimpseAgent(Agent):
         episode, hint = self.open(images), self.hint(images, boxes)
         log, history = TraceLog(episode), []
         _, state = self.step(episode.observation, None)
-        log.answer(torch.full_like(episode.said, self.spec.end + 1))
+        log.answer(silence := torch.full_like(episode.said, self.spec.end + 1))
         for turn in range(self.budget - 1):
             move = self.choose(episode.observation, state, turn, hint)
             features, state = self.step(episode.look(move.centre, move.size), state)
             history.append(features)
             certainty, guess = self.classifier(features).float().softmax(-1).max(-1)
-            due = (turn + 1) % self.settings.glimpses == 0
-            speaks = (self.sure(certainty) & (not self.spec.sequence)) | due
-            log.answer(torch.where(speaks, guess, self.spec.end + 1), guess, certainty)
+            answer = guess
+            if (turn + 1) % self.settings.glimpses:
+                answer = silence if self.spec.sequence else guess.where(self.sure(certainty), silence)
+            log.answer(answer, guess, certainty)
             if all_done(episode.done):
                 break
         return self.located(log.trace(), history)

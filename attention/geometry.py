@@ -12,8 +12,9 @@ from torch import Tensor
 
 def to_boxes(windows: Tensor, width: float, height: float) -> Tensor:
     """Windows `(..., 4)` as pixel boxes on an image of the given size."""
-    x, y, w, h = windows.unbind(-1)
-    return torch.stack([(x + 1 - w) * width / 2, (y + 1 - h) * height / 2, w * width, h * height], -1)
+    centre, size = windows.split(2, -1)
+    sides = torch.stack([windows.new_full((), side) for side in (width / 2, height / 2, width, height)])
+    return torch.cat([centre + 1 - size, size], -1) * sides
 
 
 def to_windows(boxes: Tensor, width: float, height: float) -> Tensor:

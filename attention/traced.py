@@ -23,20 +23,16 @@ class Traced:
         self._channels, self._height, self._width = images.shape[1:]
         self._images = images
         small = not top and self._height * self._width <= _UNCROPPED_PIXELS
-        self._floats = images.float() if small else None
+        self._floats = images.float()[:, None] if small else None
 
     def read(self, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
-        centres, windows = centre[:, None] if centre.ndim == 2 else centre, sizes.shape[1]
         if self._floats is None:
-            sums = self._cropped_sums(centres, sizes, columns, rows)
-        else:  # every operation here costs about as much as the products, so they are few
-            down = _weights(centres, sizes, 1, rows, self._height).flatten(2, 3)
-            across = _weights(centres, sizes, 0, columns, self._width)
-            lines = (down @ self._floats).reshape(-1, self._channels, windows, rows, self._width)
-            sums = (lines @ across.mT).transpose(1, 2)
-        area = sizes.prod(-1) * (255 * self._width * self._height / (columns * rows))
-        means = sums / area.reshape(-1, windows, 1, 1, 1)
-        return means.reshape(-1, windows * self._channels, rows, columns)
+            sums = self._cropped_sums(centre[:, None] if centre.ndim == 2 else centre, sizes, columns, rows)
+            area = sizes.prod(-1) * (255 * self._width * self._height / (columns * rows))
+            return (sums / area[..., None, None, None]).flatten(1, 2)
+        down = _weights(centre, sizes, 1, rows, self._height, 1 / 255)
+        across = _weights(centre, sizes, 0, columns, self._width, 1)
+        return (down @ self._floats @ across.mT).flatten(1, 2)
 
     def overview(self, window: Window, columns: int, rows: int, dtype: torch.dtype = torch.float32) -> Tensor:
         x, y, w, h = window
@@ -101,14 +97,19 @@ def _differences(cells: int) -> Tensor:
     return _constant(np.diff(np.eye(cells + 1), axis=0))
 
 
-def _weights(centres: Tensor, sizes: Tensor, axis: int, cells: int, pixels: int) -> Tensor:
-    """`areas.overlaps` along one whole axis: `(batch, 1, windows, cells, pixels)`."""
+def _weights(centre: Tensor, sizes: Tensor, axis: int, cells: int, pixels: int, total: float) -> Tensor:
+    """Each cell's share of each pixel along one whole axis, times `total`: `(batch, windows, 1, cells,
+    pixels)`. An operation costs about as much as the products with the image, so there are few, and those
+    on fixed sizes fold away."""
     steps, places = np.linspace(-1, 1, cells + 1).repeat(pixels), np.tile(np.arange(pixels), cells + 1)
-    along = np.eye(2)[:, axis, None] * pixels / 2
+    each, along = np.eye(sizes.shape[1]), np.eye(2)[:, axis, None] * np.full(len(steps), pixels / 2)
     # How far each edge is past the start of each pixel is linear in the window.
-    past = sizes @ _constant(along * steps) + (centres @ _constant(along) + _constant(pixels / 2 - places))
-    covered = past.clamp(0.0, 1.0).reshape(-1, 1, sizes.shape[1], cells + 1, pixels)
-    return _differences(cells) @ covered
+    past = _constant(np.tile(pixels / 2 - places, len(each)))
+    past = past.addmm(sizes.flatten(1), _constant(np.kron(each, along * steps)))
+    centres = each if centre.ndim == 3 and centre.shape[1] > 1 else each.sum(0)[None]
+    past = past.addmm(centre.flatten(1), _constant(np.kron(centres, along)))
+    covered = past.clamp(0.0, 1.0).reshape(-1, len(each), 1, cells + 1, pixels)
+    return _differences(cells) * (total * cells / pixels) / sizes[..., axis, None, None, None] @ covered
 
 
 def _fixed_weights(centre: float, size: float, cells: int, pixels: int, side: int) -> Tensor:

@@ -135,7 +135,7 @@ class Pointer(nn.Module):
             match = (query[:, None] @ cells.keys.flatten(2)).view_as(near)
         else:
             match = (cells.keys.permute(0, 2, 3, 1) * query[:, None, None]).sum(-1)
-        return match + near + rows[:, :, None] + columns[:, None] + prior
+        return match + (near + rows[:, :, None] + columns[:, None] + prior)
 
     def policy(
         self, cells: Cells, state: Tensor, last: Tensor, size: Tensor, advance: bool = True

@@ -90,9 +90,10 @@ class CellChoice(Policy):
         return self.log_probs.gather(1, action)[:, 0]
 
     def window(self, action: Tensor) -> tuple[Tensor, Tensor]:
-        columns = self.x.shape[1]  # `//` and `%` allow for negatives, and so export as several operations
-        row, column = action.div(columns, rounding_mode="trunc"), action.fmod(columns)
-        return torch.cat([self.x.gather(1, column), self.y.gather(1, row)], 1), self.size
+        columns = self.x.shape[1]
+        cells = torch.arange(self.log_probs.shape[1], device=action.device)
+        places = torch.stack([cells % columns, columns + cells // columns], 1)  # an export folds this table
+        return torch.cat([self.x, self.y], 1).gather(1, F.embedding(action[:, 0], places)), self.size
 
     def relaxed(self, action: Tensor) -> tuple[Tensor, Tensor]:
         """The gradient is that of the mean of the cells near the chosen one. The sensor's gradient says

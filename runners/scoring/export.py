@@ -23,6 +23,7 @@ from onnx import helper
 from torch import Tensor, nn
 
 from ...agents.base import Agent
+from ...agents.parts.norms import HeldNorm
 from ...envs.own.preparing import Preparation
 from ...envs.usage.errors import UsageError, writing
 from ..store.folder import write_whole
@@ -37,11 +38,22 @@ class _OneImage(nn.Module):
         super().__init__()
         self.agent = copy.deepcopy(agent).cpu()
         self.eval().requires_grad_(False)
+        for part in self.modules():
+            if isinstance(part, nn.Sequential):
+                _pool_last(part)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         """From `(height, width, channels)` to `OUTPUTS`, which have no batch axis either."""
         trace = self.agent.see(image.permute(2, 0, 1)[None])
         return tuple(output[0] for name in OUTPUTS if (output := getattr(trace, name)) is not None)
+
+
+def _pool_last(block: nn.Sequential) -> None:
+    """A rising function commutes with a maximum, and ONNX Runtime fuses it into the convolution before."""
+    match list(block):
+        case [nn.Conv2d(), nn.MaxPool2d() as pool, HeldNorm() as norm, nn.ReLU()] if norm.weight.min() > 0:
+            del block[1]
+            block.append(pool)
 
 
 def export(agent: Agent, preparation: Preparation, file: Path, check_images: Tensor) -> None:

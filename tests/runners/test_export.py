@@ -13,12 +13,13 @@ from PIL import Image
 
 from glimpsegym.agents import GlimpseAgent, ImageAgent
 from glimpsegym.agents.checks import random_scenes
+from glimpsegym.agents.parts import convolutions
 from glimpsegym.agents.registry import AGENTS
 from glimpsegym.envs import TaskSpec, UsageError
 from glimpsegym.envs.own.preparing import FORMAT_1, Preparation
 from glimpsegym.runners import load_plugin, train
 from glimpsegym.runners.scoring import cost
-from glimpsegym.runners.scoring.export import OUTPUTS, as_input, export
+from glimpsegym.runners.scoring.export import OUTPUTS, as_input, checked_model, export, open_session
 
 CLASSES = TaskSpec(40, 32, 3, ("cat", "dog", "élan"), (9, 9))
 TEXT = TaskSpec(48, 20, 1, tuple("abcd"), (10, 14), max_length=2, pitch=12)
@@ -91,6 +92,22 @@ def test_a_graph_that_differs_from_the_run_is_not_kept(tmp_path):
     with pytest.raises(UsageError, match="differs from the run"):
         export(Twofaced(), Preparation(), tmp_path / "agent.onnx", some_images())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("scale", [2.0, -2.0])
+def test_a_pool_moves_past_a_norm_only_where_that_changes_nothing(scale):
+    class Pooling(Plain):
+        def logits(self, images):
+            return self.layers(images / 255).mean((2, 3))[:, None]
+
+    agent, images = Pooling(), some_images()
+    agent.layers = convolutions(3, [3], pools=[2])
+    agent.layers[0][2].weight.data[1], agent.layers[0][2].bias.data[:] = scale, 1
+    model = checked_model(agent.eval(), images)
+    kinds = [node.op_type for node in model.graph.node[0].attribute[0].g.node]
+    assert (kinds.index("Relu") < kinds.index("MaxPool")) == (scale > 0)
+    given = open_session(model).run(["confidences"], as_input(images))[0]
+    torch.testing.assert_close(torch.from_numpy(given), agent(images).confidences)
 
 
 def test_an_agent_that_branches_on_pixels_is_told_where_and_gets_no_time(exporting, tmp_path, capfd):
