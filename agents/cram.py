@@ -26,7 +26,10 @@ from .parts import (
     RetinaSettings,
     TwoLayers,
     cell_for,
+    centred_training,
+    centred_values,
     deep_paper_values,
+    easily_centred,
     glance_sensor,
     pretrained_training,
     pretrained_values,
@@ -112,6 +115,8 @@ class Cram(GlimpseAgent):
             values |= {"size_after": 0.5}
         else:
             values |= {"size_spread": 0.25, "size_after": 0.1, "size_cue": True}
+        if easily_centred(spec):
+            return Preset(values | centred_values(spec, finer=True), centred_training(spec))
         return Preset(values, small_training(spec))
 
     @classmethod

@@ -17,6 +17,9 @@ from .parts import (
     Move,
     Reader,
     RetinaSettings,
+    centred_training,
+    centred_values,
+    easily_centred,
     glance_sensor,
     pretrained_training,
     pretrained_values,
@@ -123,6 +126,8 @@ class Ram(GlimpseAgent):
             if wanders(spec):
                 return Preset(values | _wandering(spec, values), training | {"batch_size": 48})
             return Preset(values, training)
+        if easily_centred(spec):
+            return Preset(values | centred_values(spec, finer=True) | {"hidden": 64}, centred_training(spec))
         if tiny_objects(spec):  # the wide scale's coarse cells miss by more; a second look makes up for it
             values |= {"glimpses": 2, "patch": 16, "window": [0.93 * side for side in spec.symbol]}
             values |= {"reader": (24, 48, 96), "pools": (2, 2)}

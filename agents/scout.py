@@ -21,7 +21,10 @@ from .parts import (
     RetinaSettings,
     Tally,
     cell_for,
+    centred_training,
+    centred_values,
     doubted_errors,
+    easily_centred,
     glance_sensor,
     pretrained_training,
     pretrained_values,
@@ -30,8 +33,6 @@ from .parts import (
     slow_heads,
     small_training,
     small_values,
-    tiny_objects,
-    window_for,
 )
 
 _NEVER = 2.0  # a threshold that no probability passes
@@ -75,13 +76,8 @@ class Scout(GlimpseAgent):
             values |= {"reward": "marginal", "entropy": 0.003}
             if not spec.blank:  # on black, the prior seldom misses
                 values |= {"doubt": 0.5, "quiet": 0.5}
-        elif spec.blank and not spec.sequence and not tiny_objects(spec):  # its looks are well centred
-            window = [
-                min(side, 0.93 * symbol) for side, symbol in zip(window_for(spec), spec.symbol, strict=True)
-            ]
-            return Preset(
-                values | {"window": window}, small_training(spec) | {"batch_size": 64, "weight_decay": 0.15}
-            )
+        elif easily_centred(spec):
+            return Preset(values | centred_values(spec, finer=False), centred_training(spec))
         return Preset(values, small_training(spec))
 
     @classmethod

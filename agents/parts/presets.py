@@ -27,6 +27,11 @@ def tiny_objects(spec: TaskSpec) -> bool:
     return small_objects(spec) and not searching(spec) and max(spec.symbol) <= 16
 
 
+def easily_centred(spec: TaskSpec) -> bool:
+    """One object on black, which a look is soon placed on well. What is left to learn is reading it."""
+    return spec.blank and not (spec.sequence or searching(spec) or tiny_objects(spec))
+
+
 def tight_crop(spec: TaskSpec) -> bool:
     """A sequence cropped so closely that a lone symbol is far wider than a typical one."""
     return spec.sequence and spec.width < 4 * spec.symbol[0]
@@ -152,6 +157,20 @@ def small_values(spec: TaskSpec) -> dict[str, Any]:
     if tiny_objects(spec):  # one look with a finer reader beats two with a coarser one
         values |= {"glimpses": 1, "patch": 12, "reader": (32, 64, 96), "pools": (1, 2, 2)}
     return values
+
+
+def centred_values(spec: TaskSpec, finer: bool) -> dict[str, Any]:
+    """A window with no room for a miss. A `finer` patch, with a wider reader, repays its cost in the agents
+    whose recurrence takes much of a step."""
+    window = [min(side, 0.93 * symbol) for side, symbol in zip(window_for(spec), spec.symbol, strict=True)]
+    patch = max(20, small_values(spec)["patch"])
+    return {"window": window} | (
+        {"patch": patch, "reader": (16, 32, 96), "pools": (2, 2, 2)} if finer else {}
+    )
+
+
+def centred_training(spec: TaskSpec) -> dict[str, Any]:
+    return small_training(spec) | {"batch_size": 64, "weight_decay": 0.15}
 
 
 def small_training(spec: TaskSpec) -> dict[str, Any]:
