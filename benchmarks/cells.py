@@ -88,6 +88,8 @@ class Table:
     """Names from `COLUMNS` or `own`, with commas between. One that has nothing to show is left out, and
     `seeds` and `commit` are added where the rows differ in them."""
     commands: bool = True
+    digest: bool = False
+    """Whether other tables have its rows, and so give their commands, commits and hardware."""
     names: Mapping[str, str] = field(default_factory=dict)
     """Other words for a cell or a header, such as ``{"`own/captchas`": "real CAPTCHAs"}``."""
     own: Mapping[str, Maker] = field(default_factory=dict)
@@ -113,7 +115,8 @@ class Table:
         if not (rows := self.rows(entries)):
             return ""
         asked, makers = [name.strip() for name in self.columns.split(",")], {**COLUMNS, **self.own}
-        asked += [name for name in ("seeds", "commit") if len(set(map(makers[name], rows))) > 1]
+        added = ("seeds",) if self.digest else ("seeds", "commit")
+        asked += [name for name in added if len(set(map(makers[name], rows))) > 1]
         cells = {name: list(map(makers[name], rows)) for name in asked}
         cells = {name: column for name, column in cells.items() if set(column) != {"-"}}
         if tasks := cells.get("task"):  # each is named on its first row
@@ -124,5 +127,7 @@ class Table:
             [self.names.get(text, text) for text in line]
             for line in (cells, *zip(*cells.values(), strict=True))
         )
-        shown = table(header, lines, sum(name in NAMES for name in cells)) + provenance(rows)
-        return self._commands(rows) + shown if self.commands else shown
+        shown = table(header, lines, sum(name in NAMES for name in cells))
+        if self.digest:
+            return shown
+        return (self._commands(rows) if self.commands else "") + shown + provenance(rows)

@@ -41,7 +41,7 @@ TABLES = {
     "readme": Table(
         [*HEADLINE, _REAL_TEXT, *_SIGNS],
         "task, agent, right, FLOPs, ONNX ms, steps",
-        commands=False,
+        digest=True,
         names=_NAMES,
     ),
     "real-text": Table([_REAL_TEXT], "agent, whole label, accuracy, FLOPs, ONNX ms"),

@@ -62,6 +62,8 @@ def test_a_table_shows_the_recorded_runs_of_the_command_above_it(script, marks, 
     assert command == "glimpsegym compare $GLIMPSEGYM_DATA/marks --agents cnn:size=20x16 --steps 2"
     assert header == "| task | agent | error | steps |" and "at commit abc1234 on" in where
     assert row.startswith(f"| `marks` | `cnn:size=20x16` | {error:.2%}") and row.endswith("| 2 |")
+    table.digest = True
+    assert table(entries).splitlines()[::2] == [header, row]
 
 
 def test_a_new_run_takes_the_place_of_a_row_of_other_settings(script):
