@@ -1,7 +1,6 @@
 """What one image costs an agent at inference."""
 
 import copy
-import itertools
 import statistics
 import time
 
@@ -58,8 +57,8 @@ def latency_ms(agent: Agent, scenes: Scenes) -> float:
 
 
 def onnx_ms(agent: Agent, images: Tensor) -> float | None:
-    """The median time of the exported graph in ONNX Runtime: batch of one, one thread. It is None for
-    an agent that cannot be exported."""
+    """The exported graph in ONNX Runtime, on a batch of one and one thread: the mean over images of each
+    one's median time. It is None for an agent that cannot be exported."""
     if agent.given_boxes:
         return None
     try:
@@ -67,13 +66,16 @@ def onnx_ms(agent: Agent, images: Tensor) -> float | None:
     except UsageError as error:
         notice(f"No onnx_ms, as {str(error).splitlines()[0]}")
         return None
-    inputs, times, spent = itertools.cycle(map(as_input, images.split(1))), [], 0.0
-    while len(times) < 5 or spent < _TIMED_SECONDS:
-        given, start = next(inputs), time.perf_counter()
+
+    def once(given: dict[str, object]) -> float:
+        start = time.perf_counter()
         session.run(None, given)
-        times.append(time.perf_counter() - start)
-        spent += times[-1]
-    return 1000 * statistics.median(times)
+        return time.perf_counter() - start
+
+    inputs, rounds = list(map(as_input, images.split(1))), []
+    while len(rounds) < 3 or sum(map(sum, rounds)) < _TIMED_SECONDS:
+        rounds.append(list(map(once, inputs)))
+    return 1000 * statistics.fmean(map(statistics.median, zip(*rounds, strict=True)))
 
 
 def timed_scenes(scenes: FrozenScenes) -> Scenes:

@@ -23,14 +23,16 @@ from onnx import helper
 from torch import Tensor, nn
 
 from ...agents.base import Agent
+from ...agents.glimpse import GlimpseAgent
 from ...agents.parts.norms import HeldNorm
 from ...envs.own.preparing import Preparation
 from ...envs.usage.errors import UsageError, writing
 from ..store.folder import write_whole
+from .graphs import OUTPUTS, first_or_else, over_batches
 
-OUTPUTS = ("symbols", "confidences", "boxes")
 _PRODUCER, _OPSET = "glimpsegym", 20
 _TOLERANCES = (0, 1e-3, 0.1)  # of each output; boxes are in pixels
+_MOSTLY, _FEWEST = 0.75, 6  # the images that one look must settle, for a graph of that look alone to pay
 
 
 class _OneImage(nn.Module):
@@ -92,7 +94,7 @@ def checked_model(agent: Agent, images: Tensor) -> onnx.ModelProto:
         raise UsageError("this agent needs the true boxes, so it reads no new images and cannot be exported")
     reader, images = _OneImage(agent), images.cpu()
     try:
-        model = _over_batches(_traced(reader, images[0].permute(1, 2, 0).contiguous()))
+        model = _model(reader, images)
         given = open_session(model).run(None, as_input(images))
     except Exception as error:  # tracing runs the user's code, and three libraries
         raise UsageError(
@@ -121,6 +123,36 @@ def _check(given: list[Tensor], expected: list[Tensor]) -> None:
         )
 
 
+def _model(reader: _OneImage, images: Tensor) -> onnx.ModelProto:
+    image = images[0].permute(1, 2, 0).contiguous()
+    whole = _traced(reader, image)
+    body = whole.graph
+    if hasty := _hasty(reader.agent, images):
+        body = first_or_else(_traced(hasty, image).graph, body, reader.agent.spec.end)
+    return helper.make_model(
+        over_batches(body),
+        opset_imports=whole.opset_import,
+        functions=whole.functions,
+        ir_version=whole.ir_version,
+        producer_name=_PRODUCER,
+        producer_version=metadata.version("glimpsegym"),
+    )
+
+
+def _hasty(agent: Agent, images: Tensor) -> _OneImage | None:
+    """The agent held to one look, if it may take more and mostly needs no more."""
+    if not isinstance(agent, GlimpseAgent) or type(agent).forward is not GlimpseAgent.forward:
+        return None
+    if agent.spec.sequence or agent.budget <= 2:
+        return None
+    used = agent.see(images).used
+    if used is None or (used == 2).sum() < max(_MOSTLY * len(used), _FEWEST):
+        return None
+    hasty = copy.copy(agent)
+    hasty.patience = 1
+    return _OneImage(hasty)
+
+
 def _traced(reader: _OneImage, image: Tensor) -> onnx.ModelProto:
     with _quiet():
         traced = torch.export.export(reader, (image,), strict=False)
@@ -134,25 +166,6 @@ def _traced(reader: _OneImage, image: Tensor) -> onnx.ModelProto:
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")  # stack traces, with this machine's paths
     return model
-
-
-def _over_batches(single: onnx.ModelProto) -> onnx.ModelProto:
-    def batched(name: str, value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
-        kind = value.type.tensor_type
-        shape = ["batch", *(axis.dim_value or None for axis in kind.shape.dim)]
-        return helper.make_tensor_value_info(name, kind.elem_type, shape)
-
-    body = single.graph
-    outputs = [batched(name, value) for name, value in zip(OUTPUTS, body.output, strict=False)]
-    scan = helper.make_node("Scan", ["images"], OUTPUTS[: len(outputs)], body=body, num_scan_inputs=1)
-    return helper.make_model(
-        helper.make_graph([scan], "agent", [batched("images", body.input[0])], outputs),
-        opset_imports=single.opset_import,
-        functions=single.functions,
-        ir_version=single.ir_version,
-        producer_name=_PRODUCER,
-        producer_version=metadata.version("glimpsegym"),
-    )
 
 
 @contextmanager

@@ -110,6 +110,25 @@ def test_a_pool_moves_past_a_norm_only_where_that_changes_nothing(scale):
     torch.testing.assert_close(torch.from_numpy(given), agent(images).confidences)
 
 
+@pytest.mark.parametrize(
+    ("settled", "branches"), [(17, True), pytest.param(10, False, marks=pytest.mark.slow)]
+)
+def test_a_graph_stops_after_one_look_if_that_mostly_settles_the_answer(settled, branches):
+    torch.manual_seed(0)
+    cls, images = AGENTS.find("scout"), some_images(20)
+    agent = (
+        cls.build(CLASSES, cls.configure(CLASSES, "small", {"glimpses": 2})[0]).eval().requires_grad_(False)
+    )
+    first = agent(images).certainties[:, 1].sort(descending=True).values
+    agent.threshold.fill_(first[settled - 1 : settled + 1].mean())
+    trace, model = agent(images), checked_model(agent, images)
+    assert trace.used.bincount().tolist() == [0, 0, settled, 20 - settled]
+    onnx.checker.check_model(model, full_check=True)
+    assert (model.graph.node[0].attribute[0].g.node[-1].op_type == "If") == branches
+    for name, given in zip(OUTPUTS, open_session(model).run(None, as_input(images)), strict=True):
+        torch.testing.assert_close(torch.from_numpy(given), getattr(trace, name))
+
+
 def test_an_agent_that_branches_on_pixels_is_told_where_and_gets_no_time(exporting, tmp_path, capfd):
     class Branching(Plain):
         def logits(self, images):

@@ -1,0 +1,44 @@
+"""Joins ONNX graphs that read one image into a model that reads batches."""
+
+import onnx
+from onnx import compose, helper
+
+OUTPUTS = ("symbols", "confidences", "boxes")
+
+
+def over_batches(body: onnx.GraphProto) -> onnx.GraphProto:
+    def batched(name: str, value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+        kind = value.type.tensor_type
+        shape = ["batch", *(axis.dim_value or None for axis in kind.shape.dim)]
+        return helper.make_tensor_value_info(name, kind.elem_type, shape)
+
+    outputs = [batched(name, value) for name, value in zip(OUTPUTS, body.output, strict=False)]
+    scan = helper.make_node("Scan", ["images"], OUTPUTS[: len(outputs)], body=body, num_scan_inputs=1)
+    return helper.make_graph([scan], "agent", [batched("images", body.input[0])], outputs)
+
+
+def first_or_else(first: onnx.GraphProto, whole: onnx.GraphProto, silence: int) -> onnx.GraphProto:
+    """The outputs of `first` or, if its one symbol is `silence`, those of `whole`.
+
+    Each keeps its own weights, since ONNX Runtime speeds up no convolution whose weights are outside its
+    branch.
+    """
+
+    def renamed(prefix: str) -> list[onnx.ValueInfoProto]:
+        return [helper.make_value_info(prefix + value.name, value.type) for value in first.output]
+
+    graph = compose.add_prefix_graph(first, "first_", rename_inputs=False)
+    again = compose.add_prefix_graph(whole, "whole_", rename_inputs=False)
+    again.ClearField("input")  # a branch reads the image of the graph round it
+    kept, chosen = renamed("kept_"), renamed("chosen_")
+    copies = [
+        helper.make_node("Identity", [value.name], [copy.name])
+        for value, copy in zip(graph.output, kept, strict=True)
+    ]
+    keep, names = helper.make_graph(copies, "kept", [], kept), [value.name for value in chosen]
+    graph.initializer.append(helper.make_tensor("silence", onnx.TensorProto.INT64, [], [silence]))
+    graph.node.append(helper.make_node("Equal", [graph.output[0].name, "silence"], ["unsure"]))
+    graph.node.append(helper.make_node("If", ["unsure"], names, then_branch=again, else_branch=keep))
+    graph.ClearField("output")
+    graph.output.extend(chosen)
+    return graph
