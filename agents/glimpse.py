@@ -74,7 +74,7 @@ class GlimpseAgent(Agent):
 
     settings: Settings
     reads_photos = True
-    patience: int | None = None
+    _most_looks: int | None = None
     """The looks after which `forward` gives up and leaves END for an answer, if fewer than the schedule's."""
 
     def __init__(self, spec: TaskSpec, settings: Settings, sensor: Sensor, features: int) -> None:
@@ -216,7 +216,7 @@ class GlimpseAgent(Agent):
         log, history = TraceLog(episode), []
         _, state = self.step(episode.observation, None)
         log.answer(silence := torch.full_like(episode.said, self.spec.end + 1))
-        for turn in range(self.budget - 1)[: self.patience]:
+        for turn in range(self.budget - 1)[: self._most_looks]:
             move = self.choose(episode.observation, state, turn, hint)
             features, state = self.step(episode.look(move.centre, move.size), state)
             history.append(features)

@@ -73,7 +73,8 @@ def onnx_ms(agent: Agent, images: Tensor) -> float | None:
         return time.perf_counter() - start
 
     inputs, rounds = list(map(as_input, images.split(1))), []
-    while len(rounds) < 3 or sum(map(sum, rounds)) < _TIMED_SECONDS:
+    deadline = time.perf_counter() + _TIMED_SECONDS
+    while len(rounds) < 3 or time.perf_counter() < deadline:
         rounds.append(list(map(once, inputs)))
     return 1000 * statistics.fmean(map(statistics.median, zip(*rounds, strict=True)))
 

@@ -149,7 +149,7 @@ def _hasty(agent: Agent, images: Tensor) -> _OneImage | None:
     if used is None or (used == 2).sum() < max(_MOSTLY * len(used), _FEWEST):
         return None
     hasty = copy.copy(agent)
-    hasty.patience = 1
+    hasty._most_looks = 1
     return _OneImage(hasty)
 
 

@@ -18,11 +18,7 @@ def over_batches(body: onnx.GraphProto) -> onnx.GraphProto:
 
 
 def first_or_else(first: onnx.GraphProto, whole: onnx.GraphProto, silence: int) -> onnx.GraphProto:
-    """The outputs of `first` or, if its one symbol is `silence`, those of `whole`.
-
-    Each keeps its own weights, since ONNX Runtime speeds up no convolution whose weights are outside its
-    branch.
-    """
+    """The outputs of `first` or, if its one symbol is `silence`, those of `whole`. Each keeps its weights."""
 
     def renamed(prefix: str) -> list[onnx.ValueInfoProto]:
         return [helper.make_value_info(prefix + value.name, value.type) for value in first.output]
