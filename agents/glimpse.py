@@ -75,7 +75,7 @@ class GlimpseAgent(Agent):
     settings: Settings
     reads_photos = True
     _most_looks: int | None = None
-    """The looks after which `forward` gives up and leaves END for an answer, if fewer than the schedule's."""
+    """The look at which `forward` answers one symbol, sure or not, if that is before the schedule ends."""
 
     def __init__(self, spec: TaskSpec, settings: Settings, sensor: Sensor, features: int) -> None:
         """`features` is the length of the vector that `step` returns."""
@@ -222,7 +222,7 @@ class GlimpseAgent(Agent):
             history.append(features)
             certainty, guess = self.classifier(features).float().softmax(-1).max(-1)
             answer = guess
-            if (turn + 1) % self.settings.glimpses:
+            if (turn + 1) % self.settings.glimpses and turn + 1 != self._most_looks:
                 answer = silence if self.spec.sequence else guess.where(self.sure(certainty), silence)
             log.answer(answer, guess, certainty)
             if all_done(episode.done):

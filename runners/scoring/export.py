@@ -50,6 +50,20 @@ class _OneImage(nn.Module):
         return tuple(output[0] for name in OUTPUTS if (output := getattr(trace, name)) is not None)
 
 
+class _OneLook(_OneImage):
+    """The answer after the first look and, as a last output, whether the agent is sure of it."""
+
+    agent: GlimpseAgent
+
+    def __init__(self, agent: GlimpseAgent) -> None:
+        super().__init__(agent)
+        self.agent._most_looks = 1
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        outputs = super().forward(image)
+        return *outputs, self.agent.sure(outputs[OUTPUTS.index("confidences")])
+
+
 def _pool_last(block: nn.Sequential) -> None:
     """A rising function commutes with a maximum, and ONNX Runtime fuses it into the convolution before."""
     match list(block):
@@ -127,8 +141,8 @@ def _model(reader: _OneImage, images: Tensor) -> onnx.ModelProto:
     image = images[0].permute(1, 2, 0).contiguous()
     whole = _traced(reader, image)
     body = whole.graph
-    if hasty := _hasty(reader.agent, images):
-        body = first_or_else(_traced(hasty, image).graph, body, reader.agent.spec.end)
+    if isinstance(reader.agent, GlimpseAgent) and _mostly_looks_once(reader.agent, images):
+        body = first_or_else(_traced(_OneLook(reader.agent), image).graph, body)
     return helper.make_model(
         over_batches(body),
         opset_imports=whole.opset_import,
@@ -139,18 +153,11 @@ def _model(reader: _OneImage, images: Tensor) -> onnx.ModelProto:
     )
 
 
-def _hasty(agent: Agent, images: Tensor) -> _OneImage | None:
-    """The agent held to one look, if it may take more and mostly needs no more."""
-    if not isinstance(agent, GlimpseAgent) or type(agent).forward is not GlimpseAgent.forward:
-        return None
-    if agent.spec.sequence or agent.budget <= 2:
-        return None
+def _mostly_looks_once(agent: GlimpseAgent, images: Tensor) -> bool:
+    if type(agent).forward is not GlimpseAgent.forward or agent.spec.sequence or agent.budget <= 2:
+        return False
     used = agent.see(images).used
-    if used is None or (used == 2).sum() < max(_MOSTLY * len(used), _FEWEST):
-        return None
-    hasty = copy.copy(agent)
-    hasty._most_looks = 1
-    return _OneImage(hasty)
+    return used is not None and int((used == 2).sum()) >= max(_MOSTLY * len(used), _FEWEST)
 
 
 def _traced(reader: _OneImage, image: Tensor) -> onnx.ModelProto:

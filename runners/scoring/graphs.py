@@ -17,24 +17,20 @@ def over_batches(body: onnx.GraphProto) -> onnx.GraphProto:
     return helper.make_graph([scan], "agent", [batched("images", body.input[0])], outputs)
 
 
-def first_or_else(first: onnx.GraphProto, whole: onnx.GraphProto, silence: int) -> onnx.GraphProto:
-    """The outputs of `first` or, if its one symbol is `silence`, those of `whole`. Each keeps its weights."""
+def first_or_else(first: onnx.GraphProto, whole: onnx.GraphProto) -> onnx.GraphProto:
+    """The outputs of `first` if its extra, last one is true, and else those of `whole`."""
 
     def renamed(prefix: str) -> list[onnx.ValueInfoProto]:
-        return [helper.make_value_info(prefix + value.name, value.type) for value in first.output]
+        return [helper.make_value_info(prefix + value.name, value.type) for value in whole.output]
 
     graph = compose.add_prefix_graph(first, "first_", rename_inputs=False)
     again = compose.add_prefix_graph(whole, "whole_", rename_inputs=False)
     again.ClearField("input")  # a branch reads the image of the graph round it
+    *early, sure = (value.name for value in graph.output)
     kept, chosen = renamed("kept_"), renamed("chosen_")
-    copies = [
-        helper.make_node("Identity", [value.name], [copy.name])
-        for value, copy in zip(graph.output, kept, strict=True)
-    ]
+    copies = [helper.make_node("Identity", [name], [to.name]) for name, to in zip(early, kept, strict=True)]
     keep, names = helper.make_graph(copies, "kept", [], kept), [value.name for value in chosen]
-    graph.initializer.append(helper.make_tensor("silence", onnx.TensorProto.INT64, [], [silence]))
-    graph.node.append(helper.make_node("Equal", [graph.output[0].name, "silence"], ["unsure"]))
-    graph.node.append(helper.make_node("If", ["unsure"], names, then_branch=again, else_branch=keep))
+    graph.node.append(helper.make_node("If", [sure], names, then_branch=keep, else_branch=again))
     graph.ClearField("output")
     graph.output.extend(chosen)
     return graph

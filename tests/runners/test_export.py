@@ -22,6 +22,7 @@ from glimpsegym.runners.scoring import cost
 from glimpsegym.runners.scoring.export import OUTPUTS, as_input, checked_model, export, open_session
 
 CLASSES = TaskSpec(40, 32, 3, ("cat", "dog", "élan"), (9, 9))
+PHOTOS = replace(CLASSES, width=640, height=400, symbol=(24, 24), native=True)
 TEXT = TaskSpec(48, 20, 1, tuple("abcd"), (10, 14), max_length=2, pitch=12)
 READERS = [name for name in AGENTS if not AGENTS.find(name).given_boxes]
 
@@ -111,14 +112,22 @@ def test_a_pool_moves_past_a_norm_only_where_that_changes_nothing(scale):
 
 
 @pytest.mark.parametrize(
-    ("settled", "branches"), [(17, True), pytest.param(10, False, marks=pytest.mark.slow)]
+    ("spec", "settled", "branches"),
+    [
+        (CLASSES, 17, True),
+        pytest.param(CLASSES, 10, False, marks=pytest.mark.slow),
+        pytest.param(PHOTOS, 17, True, marks=pytest.mark.slow),
+    ],
 )
-def test_a_graph_stops_after_one_look_if_that_mostly_settles_the_answer(settled, branches):
+def test_a_graph_stops_after_one_look_if_that_mostly_settles_the_answer(spec, settled, branches):
     torch.manual_seed(0)
-    cls, images = AGENTS.find("scout"), some_images(20)
-    agent = (
-        cls.build(CLASSES, cls.configure(CLASSES, "small", {"glimpses": 2})[0]).eval().requires_grad_(False)
+    cls, images = (
+        AGENTS.find("scout"),
+        torch.randint(256, (20, 3, spec.height, spec.width), dtype=torch.uint8),
     )
+    agent = cls.build(spec, cls.configure(spec, "small", {"glimpses": 2})[0]).eval().requires_grad_(False)
+    for weights in agent.classifier.parameters():  # so that scenes differ in certainty
+        weights.normal_(std=0.1)
     first = agent(images).certainties[:, 1].sort(descending=True).values
     agent.threshold.fill_(first[settled - 1 : settled + 1].mean())
     trace, model = agent(images), checked_model(agent, images)
@@ -210,8 +219,7 @@ def test_a_plug_in_exports(file, name, root, noise_task, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_an_agent_on_large_photos_exports(noise_task, tmp_path):
-    spec = replace(CLASSES, width=640, height=400, symbol=(24, 24), native=True)
-    check_against_predict("scout", noise_task(spec), tmp_path, {"agent.glimpses": 2})
+    check_against_predict("scout", noise_task(PHOTOS), tmp_path, {"agent.glimpses": 2})
 
 
 @pytest.mark.parametrize("name", ["soft", "draw", "ram"])
