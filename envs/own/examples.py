@@ -16,7 +16,7 @@ from .class_map import parse_class_map
 if TYPE_CHECKING:
     from ..scenes import SplitName
 
-MAX_LENGTH, MAX_SYMBOLS = 64, 20_000
+MAX_LENGTH, MAX_SYMBOLS = 256, 20_000
 SPLITS: "dict[str, SplitName]" = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -58,6 +58,10 @@ class LabelSettings(Settings):
     """Whether images that no label file names get the label `none`. By default only YOLO's do."""
     mixed: Literal["refuse", "skip"] = "refuse"
     """Whether images that have several classes stop the run, or are left out."""
+    bad_rows: Literal["refuse", "skip"] = "refuse"
+    """Whether a missing or unreadable image, or a label that cannot be used, stops the run or is left out."""
+    groups: Literal["auto", "none"] = "auto"
+    """Whether related images, such as one patient's or one clip's, stay on one side of the split."""
     box_format: Literal["auto", "xywh", "xyxy", "cxcywh", "yolo", "ignore"] = "auto"
     """A box's numbers: corner and size, two corners, or centre and size. By default as the headers say."""
     columns: str = ""

@@ -134,7 +134,7 @@ def test_one_quoted_label_in_a_tsv_keeps_its_quotes_unless_a_spreadsheet_needed_
         ("image,label\na.png,1\na.png,2\nb.png,3\nb.png,4", "2 images are on several rows"),
         ("a.png 1 2 30 40 7\nb.png 5 6 70 80 3", "task.columns="),
         ('a.png\t[{"transcription": "A", "points": [[1, 2], [3, 4]]}]', "more than a label"),
-        ("image,label\na.png," + "x" * 65, "the limit is 64"),
+        ("image,label\na.png," + "x" * 257, "the limit is 256"),
         ("image,label\n" + "".join(f"{n}.png,{chr(0x4E00 + n)}\n" for n in range(20_001)), "limit is 20,000"),
     ],
     ids=lambda value: value[:24],
