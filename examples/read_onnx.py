@@ -5,7 +5,10 @@ python examples/read_onnx.py agent.onnx photo.jpg
 """
 
 import json
+import os
 import sys
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the import, or ONNX Runtime reports to its maker
 
 import numpy as np
 import onnxruntime

@@ -5,6 +5,8 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
+
 import pooch
 import pytest
 import torch
