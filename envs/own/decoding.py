@@ -1,6 +1,7 @@
 """Decodes the user's images once, into a cache that is keyed by their content."""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,13 +21,14 @@ from ..usage.console import progress
 from ..usage.errors import UsageError
 from . import depth
 from .copies import Signatures, thumbnail
-from .images import READ_ERRORS, Header, Picture, header, reason, upright
+from .images import READ_ERRORS, Header, Picture, header, reason, tallied, upright
 from .preparing import Preparation
 
 T = TypeVar("T")
 _CHUNK, _CHUNK_PIXELS, _NAMED = 32, 4_000_000, 50
 _TINY_FILE = 4096  # bytes
 _NO_EXTREMES = (np.nan,) * 4
+_DECODER = "2"  # raise it when a file's pixels come out differently, so that no cache outlives that
 
 
 class Decoded(NamedTuple):
@@ -39,6 +41,8 @@ class Decoded(NamedTuple):
     """`(images,)` uint64, of the full-size pixels: equal for one picture in two formats."""
     extremes: np.ndarray
     """`(images, 4)`: the `depth.extremes` of deep images, and NaN for the others."""
+    notes: list[str]
+    """Lines for the user on what the files hold and the scenes do not, such as further pages."""
 
     def signatures(self, label_hashes: np.ndarray) -> Signatures:
         thumbnails = np.fromfile(cache_folder() / self.name / "thumbnails.bin", np.uint8)
@@ -63,7 +67,7 @@ class Files:
             hashes = _each(content_hash, sources)
             self.contents = b"".join(h if isinstance(h, bytes) else b"unreadable" for h in hashes)
         prefix = f"own-{short_hash(name)}-"
-        self.sources, self.home = sources, prefix + short_hash(self.contents)
+        self.sources, self.home = sources, prefix + short_hash(_DECODER, self.contents)
         self.lease = Lease(self.home)
         remove_superseded(prefix)
 
@@ -73,8 +77,11 @@ class Files:
         name = f"{self.home}/pixels-{short_hash(repr(shape), preparation.model_dump_json())}"
         with quietly():
             folder = cached(name, lambda folder: _fill(folder, self.sources, frame, preparation, channels))
+        noted = json.loads((folder / "notes.json").read_bytes())
+        notes = tallied((note, _name(self.sources, row)) for note, row in noted)
         with np.load(folder / "facts.npz") as facts:
-            return Decoded(name, int(facts["channels"]), facts["sizes"], facts["hashes"], facts["extremes"])
+            arrays = facts["sizes"], facts["hashes"], facts["extremes"]
+            return Decoded(name, int(facts["channels"]), *arrays, notes)
 
 
 def short_hash(*parts: str | bytes) -> str:
@@ -96,6 +103,10 @@ def extremes_of_deep(sources: Sequence[Any]) -> np.ndarray:
         pictures = (_attempt(lambda source: upright(_given(source)), source) for source in deep)
         found = [depth.extremes(each) for each in pictures if isinstance(each, np.ndarray)]
     return np.reshape(found, (-1, 4))
+
+
+def _name(sources: Sequence[Any], row: int) -> str:
+    return str(sources[row]) if isinstance(sources[row], Path) else f"item {row}"
 
 
 def _given(source: Any) -> Any:
@@ -136,7 +147,7 @@ class _Identity(NamedTuple):
     extremes: tuple[float, ...]
 
 
-def _identify(picture: Picture, preparation: Preparation) -> _Identity:
+def _identify(picture: Picture, preparation: Preparation, notes: list[str] | None = None) -> _Identity:
     extremes, salt = _NO_EXTREMES, ""
     if isinstance(picture, np.ndarray) and preparation.levels != "type":
         extremes = depth.extremes(picture)
@@ -146,7 +157,7 @@ def _identify(picture: Picture, preparation: Preparation) -> _Identity:
             levels = low, high
         salt = "" if levels in ((0, 1), (0, 255), (0, 65535)) else repr(extremes)
         picture = depth.eight_bits(picture, levels)
-    image = preparation.visible(picture)
+    image = preparation.visible(picture, notes)
     digest = hashlib.sha256(f"{image.size!r}{salt}".encode())
     pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
     digest.update(pixels.data if image.mode == "RGB" else pixels.repeat(3).data)
@@ -159,18 +170,19 @@ def _fill(
     if frame.native and not channels:
         channels = 1 if all(found and found.grey for found in headers(sources)) else 3
     mode = {1: "L", 3: "RGB", None: None}[channels]
-    sizes, hashes, all_extremes, failures = [], bytearray(), [], []
+    sizes, hashes, all_extremes, failures, noted = [], bytearray(), [], [], []
 
     def work(source: Any) -> tuple[Any, ...]:
-        picture = preparation.open(_given(source))
-        image, pixels, digest, extremes = _identify(picture, preparation)
+        notes: list[str] = []
+        picture = preparation.open(_given(source), notes)
+        image, pixels, digest, extremes = _identify(picture, preparation, notes)
         small, deep = thumbnail(image), extremes is not _NO_EXTREMES
         if deep or image.size != (frame.width, frame.height) or mode not in (None, image.mode):
             image = preparation.visible(picture) if deep else image
             pixels = preparation.fitted(
                 image if mode in (None, image.mode) else image.convert(mode), frame
             ).pixels
-        return pixels, image.size, digest[:8], extremes, small
+        return pixels, image.size, digest[:8], extremes, small, notes
 
     def all_pixels() -> Iterator[np.ndarray]:
         chunk = min(_CHUNK, _CHUNK_PIXELS // (frame.width * frame.height) + 1)
@@ -180,10 +192,10 @@ def _fill(
         with (folder / "thumbnails.bin").open("wb") as thumbnails:
             for row, result in enumerate(results):
                 if isinstance(result, Exception):
-                    name = sources[row] if isinstance(sources[row], Path) else f"item {row}"
-                    failures.append(f"  {name}: {reason(result)}")
+                    failures.append(f"  {_name(sources, row)}: {reason(result)}")
                 elif not failures:
-                    pixels, size, digest, extremes, small = result
+                    pixels, size, digest, extremes, small, notes = result
+                    noted.extend((note, row) for note in notes)
                     sizes.append(size)
                     hashes.extend(digest)
                     all_extremes.append(extremes)
@@ -200,6 +212,7 @@ def _fill(
         raise UsageError("\n".join([first, *failures[:_NAMED], *more]))
     facts = {"channels": channels, "sizes": sizes, "extremes": all_extremes}
     np.savez(folder / "facts.npz", hashes=np.frombuffer(hashes, "<u8"), **facts)
+    (folder / "notes.json").write_text(json.dumps(noted))
 
 
 def _write_images(path: Path, images: Iterable[np.ndarray], channels: int | None) -> int:

@@ -1,16 +1,16 @@
 """Finds image files, and opens any image the right way up, with all of its bits."""
 
 import os
-import re
 import struct
-import sys
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import imagecodecs
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from ..usage.errors import UsageError
 
@@ -27,6 +27,7 @@ READ_ERRORS = (
     SyntaxError,
     EOFError,
     RuntimeError,
+    MemoryError,
     struct.error,
     Image.DecompressionBombError,
 )
@@ -39,7 +40,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_PAGES = "Only page 1 is read of images with several pages or frames"
+_BANDS = "Bands past the colours, such as infrared, are not read"
 
 Picture = Image.Image | np.ndarray
 """An image of 8 bits, or a deep one as an array `(height, width, channels)` of any other type."""
@@ -88,17 +90,19 @@ def passed_over(others: Counter[str]) -> str:
     return f"Passed over, as they are not images that can be read: {kinds}."
 
 
-def upright(source: Any, all_bits: bool = True) -> Picture:
-    """A path, PIL image, array or tensor, turned as its EXIF tag says.
+def upright(source: Any, all_bits: bool = True, notes: list[str] | None = None) -> Picture:
+    """A path, PIL image, array or tensor, turned as its EXIF tag says. `notes` is told what is left unread.
 
     Arrays are `(height, width)`, or have 1, 3 or 4 channels first or last. Without `all_bits`, a file's
     16-bit colour keeps only its high bytes, and its integers are clipped to 16 bits.
     """
     if isinstance(source, str | os.PathLike):
         with _open(source) as image:
-            if not (all_bits and _deep_colour(image)):
-                return upright(image, all_bits)
-            return _from_array(np.asarray(_turned(image), np.uint16) << 8 | _low_bytes(source))
+            if notes is not None:
+                notes += _unread(image)
+            if all_bits and _deep_colour(image):
+                return _all_colour_bits(image, Path(source))
+            return upright(image, all_bits)
     if not isinstance(source, Image.Image):
         return _from_array(source)
     image = _turned(source)
@@ -139,29 +143,44 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _turned(image: Image.Image) -> Image.Image:
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        # Given a name, Pillow maps an uncompressed file into memory, and scrambles one that lies sideways.
+        name, image.filename = image.filename, ""
+        try:
+            image.load()
+        finally:
+            image.filename = name
     image.load()
     turn = _TURNS.get(_orientation(image))
     return image if turn is None else image.transpose(turn)
 
 
+def _unread(image: ImageFile.ImageFile) -> list[str]:
+    # The further frames of a phone's JPEG are previews of the first.
+    pages = image.format != "MPO" and getattr(image, "is_animated", False)
+    bands = getattr(image, "tag_v2", {}).get(ExifTags.Base.SamplesPerPixel, 1)
+    return [note for note, applies in ((_PAGES, pages), (_BANDS, bands > len(image.getbands()))) if applies]
+
+
 def _deep_colour(image: ImageFile.ImageFile) -> bool:
-    if image.format not in ("PNG", "TIFF") or not image.tile:
-        return False
-    layout = image.tile[0].args
-    return bool(re.fullmatch(r"RGB[AX]?;16[BLN]", str(layout[0] if isinstance(layout, tuple) else layout)))
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return image.mode in ("RGB", "RGBA") and 16 in image.tag_v2.get(ExifTags.Base.BitsPerSample, ())
+    return image.format == "PNG" and any(tile.args in ("RGB;16B", "RGBA;16B") for tile in image.tile)
 
 
-def _low_bytes(file: str | os.PathLike[str]) -> np.ndarray:
-    """Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low one."""
-
-    def swapped(layout: Any) -> Any:
-        if isinstance(layout, tuple):
-            return (swapped(layout[0]), *layout[1:])
-        return layout[:-1] + _OTHER_BYTE[layout[-1]]
-
-    with _open(file) as image:
-        image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
-        return np.asarray(_turned(image))
+def _all_colour_bits(image: ImageFile.ImageFile, file: Path) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colour."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        pixels = imagecodecs.tiff_decode(file.read_bytes())
+        in_planes = image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
+        bands = pixels if in_planes else np.moveaxis(pixels, 2, 0)
+    else:
+        image.load()  # a PNG's EXIF may follow its pixels
+        bands = np.moveaxis(imagecodecs.png_decode(file.read_bytes()), 2, 0)
+    bands = list(bands[: len(image.getbands())])
+    if (turn := _TURNS.get(_orientation(image))) is not None:
+        bands = [np.asarray(Image.fromarray(band).transpose(turn)) for band in bands]
+    return np.stack(bands, 2)
 
 
 def _from_array(source: Any) -> Picture:
@@ -181,10 +200,23 @@ def as_image(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
+def tallied(notes: Iterable[tuple[str, str]]) -> list[str]:
+    """From pairs of a note and an image's name, a line for each note with its count and first image."""
+    names: dict[str, list[str]] = {}
+    for note, name in notes:
+        names.setdefault(note, []).append(name)
+    return [
+        f"{note}: {first}{f' and {len(rest):,} more' if rest else ''}."
+        for note, (first, *rest) in names.items()
+    ]
+
+
 def reason(error: Exception) -> str:
     """Why an image could not be read, in a few words."""
     if isinstance(error, FileNotFoundError):
         return "missing"
+    if isinstance(error, MemoryError):
+        return "this machine has too little memory to decode it"
     if isinstance(error, Image.DecompressionBombError):
         return f"past the limit of {MAX_PIXELS:,} pixels"
     return "not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error).strip()

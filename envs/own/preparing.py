@@ -15,6 +15,10 @@ from .images import Picture, upright
 _BACKDROPS = (255, 0, 128)
 _BLENDS_WITHIN = 48  # grey levels
 _MAY_BLEND = 0.15  # of an object, before another backdrop is sought
+_BLENDED = (
+    "The colours are blended with a backdrop where a fourth band, taken as transparency, is mostly neither "
+    "clear nor opaque. If it is infrared or the like, save the images without it"
+)
 
 Place = tuple[int, int, int, int]
 """Where an image lies in its scene: left, top, width and height."""
@@ -63,15 +67,18 @@ class Preparation(BaseModel):
             image = self.visible(self.open(source))
         return self.fitted(image.convert("L" if spec.channels == 1 else "RGB"), spec)
 
-    def open(self, source: Any) -> Picture:
-        return upright(source, all_bits=self.levels != "type")
+    def open(self, source: Any, notes: list[str] | None = None) -> Picture:
+        return upright(source, self.levels != "type", notes)
 
-    def visible(self, picture: Picture) -> Image.Image:
-        """As an opaque grey or RGB image."""
+    def visible(self, picture: Picture, notes: list[str] | None = None) -> Image.Image:
+        """As an opaque grey or RGB image. `notes` is told if its transparency looks like something else."""
         image = picture if isinstance(picture, Image.Image) else depth.eight_bits(picture, self._of(picture))
         if image.has_transparency_data:
             image = image.convert("RGBA")
-            if image.getchannel("A").getextrema()[0] != 255:
+            counts, area = image.getchannel("A").histogram(), image.width * image.height
+            if notes is not None and counts[0] + counts[255] < area / 2:
+                notes.append(_BLENDED)
+            if counts[255] < area:
                 shade = 255 if self.backdrop == "white" else _backdrop(image)
                 image = Image.alpha_composite(Image.new("RGBA", image.size, (shade, shade, shade)), image)
         return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")

@@ -2,8 +2,10 @@ import struct
 import warnings
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from glimpsegym.envs import TaskSpec, UsageError, from_tensors, make_task
@@ -127,6 +129,68 @@ def test_colour_of_ten_bits_keeps_its_low_bytes(tmp_path):
     assert (upright(tmp_path / "a.png") == pixels).all()
     assert Preparation().apply(tmp_path / "a.png", SPEC).pixels.max() > 200
     assert FORMAT_1.apply(tmp_path / "a.png", SPEC).pixels.max() <= 3
+
+
+def stored(pixels, orientation):
+    """What a file with this orientation holds, if it shows `pixels`."""
+    pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    flips = {2: 1, 3: (0, 1), 4: 0, 6: 0, 7: (0, 1), 8: 1}.get(orientation, ())
+    return np.ascontiguousarray(np.flip(pixels, flips))
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGB", "RGBA", "CMYK", "I;16", "F"])
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+def test_a_tiff_is_upright_in_every_orientation(studio, mode, compression):
+    pixels, exif = np.asarray(studio.noise(20, 12, 0, 255)), Image.Exif()
+    for orientation in range(1, 9):
+        exif[0x0112] = orientation
+        image = Image.fromarray(stored(pixels, orientation)).convert(mode)
+        file = studio.save(image, "a.tif", exif=exif, compression=compression)
+        with Image.open(file) as opened:
+            for source in (file, opened):
+                assert np.array_equal(Preparation().apply(source, SPEC).pixels[..., 0], pixels)
+            assert opened.filename == str(file) and header(file).size == (20, 12)
+
+
+@pytest.mark.parametrize("bands", [3, 4])
+@pytest.mark.parametrize(
+    "options", [{}, {"compression": "lzw"}, {"byteorder": ">"}, {"planarconfig": "separate"}]
+)
+def test_a_colour_tiff_keeps_sixteen_bits(tmp_path, bands, options):
+    pixels = np.random.default_rng(0).integers(0, 65536, (12, 20, bands), np.uint16)
+    for orientation in (1, 3, 6):
+        held = stored(pixels, orientation)
+        held = np.moveaxis(held, 2, 0) if "planarconfig" in options else held
+        tags = [(0x0112, "H", 1, orientation)]
+        tifffile.imwrite(tmp_path / "a.tif", held, photometric="rgb", extratags=tags, **options)
+        assert np.array_equal(upright(tmp_path / "a.tif"), pixels)
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(pixels))
+    assert np.array_equal(upright(tmp_path / "a.png"), pixels)
+
+
+def test_pages_and_bands_that_are_not_read_are_named(studio):
+    plain, ink, infrared = studio.scene(), studio.scene(), studio.scene()
+    ink.putalpha(studio.noise(48, 36).point(lambda value: 255 * (value > 20)))
+    infrared.putalpha(studio.noise(48, 36, 5, 40))
+    files = [studio.save(plain, "plain.tif"), studio.save(ink, "ink.png"), studio.save(infrared, "four.tif")]
+    files += [studio.save(plain, f"pages{n}.tif", save_all=True, append_images=[plain]) for n in range(3)]
+    tifffile.imwrite(extra := studio.folder / "extra.tif", np.asarray(infrared), extrasamples=["unspecified"])
+    for _ in ("decoded", "cached"):
+        found = decoding.Files("set", [*files, extra], Preparation()).decode(SPEC, Preparation(), None)
+        blended, pages, bands = found.notes
+        assert "blended" in blended and blended.endswith("four.tif.")
+        assert "page 1" in pages and pages.endswith("pages0.tif and 2 more.")
+        assert "not read" in bands and bands.endswith("extra.tif.")
+
+
+def test_the_cache_of_another_decoder_is_not_used(studio, monkeypatch):
+    folder = studio.classes({"a": 5, "b": 5})
+    with monkeypatch.context() as old:
+        old.setattr(decoding, "_DECODER", "old")
+        old.setattr(Preparation, "open", lambda _, file, *rest: Image.open(file).rotate(180))
+        make_task(folder)
+    for name, scenes in studio.scenes(make_task(folder)).items():
+        assert np.array_equal(scenes.images[0].permute(1, 2, 0), Image.open(folder / name))
 
 
 def test_a_set_is_grey_until_one_image_has_colour(studio):
