@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ..scenes import Direction, TaskSpec
 from ..storage import cached
@@ -28,6 +30,11 @@ class Kept(NamedTuple):
     preparation: Preparation
     own: bool
     """Whether they are the run's own data, which keeps its split. Other data is all for testing."""
+
+
+def of_format_1(preparation: Preparation) -> bool:
+    """Whether it is that of a stored run of format 1, or of one that went on from such a run."""
+    return preparation.levels == "type"
 
 
 class Loaded(NamedTuple):
@@ -79,9 +86,15 @@ class Loader(NamedTuple):
         split = self._split(files, decoded, preparation) if own else splitting.for_scoring(examples, settings)
         return Loaded(files, frame, preparation, decoded, split)
 
+    def contents(self, files: Files) -> Tensor:
+        """A hash of the files and their labels, in their order."""
+        return torch.tensor(
+            list(short_hash(files.contents, self.labels.tobytes()).encode()), dtype=torch.uint8
+        )
+
     def _direction(self) -> Direction:
         examples, text, _ = self.listing
-        if not text or self.settings.format == 1:
+        if not text:
             return "ltr"
         boxes = [example.boxes for example in examples if example.boxes is not None]
         return self.settings.direction or direction_of((example.label for example in examples), boxes)
@@ -96,6 +109,9 @@ class Loader(NamedTuple):
 
     def _split(self, files: Files, decoded: Decoded, preparation: Preparation) -> Split:
         examples, text, _ = self.listing
+        classes = np.zeros(len(examples), int) if text else self.labels[:, 0]
+        if of_format_1(preparation):
+            return splitting.as_format_1(examples, classes, decoded.hashes, self.settings)
         training = np.array([example.split in (None, "train") for example in examples])
 
         def fill(folder: Path) -> None:
@@ -103,13 +119,12 @@ class Loader(NamedTuple):
 
         key = short_hash(self.label_hashes.tobytes(), training.tobytes(), preparation.backdrop)
         pairs = np.load(cached(f"{files.home}/copies-{key}", fill) / "pairs.npy")
-        classes = np.zeros(len(examples), int) if text else self.labels[:, 0]
         return splitting.assign(examples, classes, decoded.hashes, pairs, self.settings)
 
 
 def _with_levels(preparation: Preparation, extremes: np.ndarray) -> Preparation:
     """With the range of those of the images that are deep, if any are."""
     deep = extremes[~np.isnan(extremes[:, 0])]
-    if preparation.levels == "type" or not len(deep):
+    if not len(deep):
         return preparation
     return preparation.model_copy(update={"levels": depth.levels_of_set(deep)})

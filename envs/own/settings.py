@@ -1,12 +1,11 @@
 """The `task.` settings of the user's own images."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from ..scenes import Direction, TaskSpec
+from ..scenes import Direction
 from ..usage.settings import Extent, Pixels
-from . import layouts
 from .examples import LabelSettings
 
 MAX_SIDE, MAX_NATIVE_SIDE = 2048, 8192
@@ -30,8 +29,6 @@ class OwnSettings(LabelSettings):
     """Shifts and brightness changes in training. By default on for fewer than 20,000 training images."""
     flip: bool = False
     """Mirror half of the training images, for classes that a mirror keeps."""
-    format: Annotated[Literal[1, 2], BeforeValidator(lambda value: int(str(value)))] = 2
-    """1 lists, prepares and splits images as the runs of format 1 did, which get it as they are opened."""
 
     @model_validator(mode="after")
     def _possible_pixels(self) -> Self:
@@ -42,8 +39,3 @@ class OwnSettings(LabelSettings):
         if self.flip and self.augment is False:
             raise ValueError("task.flip is part of task.augment: leave that on, or the mirror off")
         return self
-
-
-def format_1(task_settings: dict[str, Any], spec: TaskSpec) -> dict[str, Any]:
-    """The settings under which a run of format 1 gets the split, pixels and fingerprint that it had."""
-    return task_settings | layouts.format_1(task_settings, spec) | {"format": 1}

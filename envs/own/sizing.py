@@ -9,7 +9,7 @@ import numpy as np
 from ..scenes import Direction, TaskSpec
 from .decoding import headers
 from .examples import Example
-from .preparing import FORMAT_1, Preparation
+from .preparing import Preparation
 from .settings import MAX_NATIVE_SIDE, MAX_SIDE, OwnSettings
 
 _SAMPLE = 101
@@ -41,9 +41,7 @@ def choose(
     aspects = sizes[:, 0] / sizes[:, 1]
     objects = _objects(sample, sizes, settings)
     preparation, large = Preparation(fit="line" if text else "pad"), None
-    if settings.format == 1:
-        size, preparation = _usual_size(sizes), FORMAT_1
-    elif text:
+    if text:
         size = _line_size(sample, sizes, objects, direction)
     else:
         large = _size_for_objects(sizes, objects, settings)

@@ -41,8 +41,6 @@ def assign(
     member is left out. `classes` numbers the labels, or is all zero for text; `pairs` are `near_pairs`.
     """
     lottery = _Lottery(examples, classes, hashes, settings)
-    if settings.format == 1:
-        return Split(lottery.draw(lottery.plain))
     given, too_alike = lottery.given, np.zeros(classes.max() + 1, bool)
     # Likeness alone is too little to overrule the user's split.
     pairs = pairs[(pairs[:, 2] == SAME) | (given[pairs[:, 0]] == given[pairs[:, 1]])]
@@ -63,6 +61,14 @@ def assign(
             too_alike[classes[pairs[:, 0]]] |= emptied[classes[pairs[:, 0]]]
             sides = lottery.settle(family := lottery.families(pairs[~emptied[classes[pairs[:, 0]]]]))
     return Split(sides, int(lottery.plain.max() - family.max()), np.flatnonzero(too_alike).tolist())
+
+
+def as_format_1(
+    examples: Sequence[Example], classes: np.ndarray, hashes: np.ndarray, settings: OwnSettings
+) -> Split:
+    """Only identical images and groups stayed together, and no class was sure of a place in each split."""
+    lottery = _Lottery(examples, classes, hashes, settings)
+    return Split(lottery.draw(lottery.plain))
 
 
 def for_scoring(examples: Sequence[Example], settings: OwnSettings) -> Split:

@@ -25,7 +25,7 @@ from .decoding import short_hash
 from .examples import Example, Listing, encode, listed
 from .images import FORMAT_1_EXTENSIONS
 from .layouts import read_path
-from .loading import Kept, Loader
+from .loading import Kept, Loader, of_format_1
 from .measuring import measure
 from .preparing import Preparation
 from .settings import OwnSettings
@@ -33,6 +33,7 @@ from .splitting import CODES, LEFT_OUT, TEST, TRAIN, VAL
 from .summary import Summary
 
 _SMALL_SET = 20_000
+_PREPARED = {"fit", "zoom", "levels", "backdrop"}
 
 
 def open_path(path: Path, settings: OwnSettings) -> "OwnImages":
@@ -49,7 +50,7 @@ def reopen(
     """A run's own data, with its split, preparation and geometry. If the data has changed since, the
     run's `signatures` keep what it trained on out of the test split."""
     name, listing = _listing(source, settings)
-    if settings.format == 1 and isinstance(source, Path) and source.is_dir():
+    if of_format_1(preparation) and isinstance(source, Path) and source.is_dir():
         listed_then = [e for e in listing.examples if e.source.suffix.lower() in FORMAT_1_EXTENSIONS]
         listing = listing._replace(examples=listed_then or listing.examples)
     task = OwnImages(name, settings, listing, Kept(spec, preparation, own=True))
@@ -140,6 +141,7 @@ class OwnImages(Task):
         training = int((self._splits == TRAIN).sum())
         by_default = training < _SMALL_SET or settings.flip
         self._augment = by_default if settings.augment is None else settings.augment
+        self._contents = loader.contents(files)
         self._fingerprint = self._identify(files.contents)
         scale = np.median(places[:, 2:] / decoded.sizes, 0)
         if training and not kept:
@@ -167,20 +169,20 @@ class OwnImages(Task):
         return measure(self.spec, self.load("train"), symbol, self.spec.direction, folder)
 
     def _identify(self, contents: bytes) -> str:
-        """Runs of format 1 are known by the first five parts, spelt just so."""
+        """Stored runs are known by these parts, spelt just so; those of format 1 by the first five."""
         settings, spec = self.settings, self.spec
         pixels = hashlib.sha256(repr((settings.size, settings.channels)).encode() + contents).hexdigest()
         arrays = (self._splits, self._labels, np.array([self._augment]), self._boxes)
         parts = [f"own-v0-{pixels[:20]}", *(array.tobytes() for array in arrays if array is not None)]
-        if settings.format > 1:
+        if not of_format_1(self.preparation):
             shape = (spec.width, spec.height, spec.direction, settings.flip)
-            parts += [repr(shape), self.preparation.model_dump_json()]
+            parts += [repr(shape), self.preparation.model_dump_json(include=_PREPARED)]
         return short_hash(*parts)
 
     def _check_classes(self, text: bool) -> None:
         taught = set(self._labels[self._splits == TRAIN, 0].tolist())
         untaught = [repr(name) for number, name in enumerate(self.spec.alphabet) if number not in taught]
-        if untaught and not text and self.settings.format > 1:
+        if untaught and not text:
             row = next(row for row, label in enumerate(self._labels[:, 0]) if label not in taught)
             raise UsageError(
                 f"no training image has the label {listed(untaught)}, as {self._names[row]} does: give every "
@@ -227,6 +229,10 @@ class OwnImages(Task):
     def files(self, split: SplitName) -> list[str]:
         """The name of each of the split's scenes: its path below the data's folder, or `item N`."""
         return [self._names[row] for row in self._rows(split)]
+
+    def split(self) -> dict[str, Tensor]:
+        """Each image's side, and a hash of the files and labels that these are the sides of."""
+        return {"sides": torch.tensor(self._splits, dtype=torch.uint8), "of": self._contents}
 
     def signatures(self) -> dict[str, Tensor]:
         """What identifies the training and validation images, a row each, for `leave_out`."""

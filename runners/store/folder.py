@@ -37,12 +37,17 @@ def slug(text: str) -> str:
     return re.sub(r"[^\w=.-]+", "_", text)[:60].strip("._") or "run"
 
 
+def as_bytes(content: bytes | str) -> bytes:
+    """Text as UTF-8. A byte of a file's name that is not UTF-8 is spelt out, as JSON spells it."""
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
 def write_whole(file: Path, content: bytes | str) -> None:
     """Writes beside `file`, then renames, so that a kill or a full disk leaves the old one as it was."""
     partial = file.with_name(file.name + _PARTIAL)
     try:
         with partial.open("wb") as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
+            stream.write(as_bytes(content))
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(file)
@@ -113,16 +118,16 @@ class RunFolder:
                     f"{file} has format {values['format_version']}, and this glimpsegym reads up to "
                     f"{FORMAT_VERSION}: upgrade glimpsegym"
                 )
-            if values["format_version"] == 1:
-                values = upgrade_config(values)
-            return RunConfig.model_validate(values)
+            return RunConfig.model_validate(upgrade_config(values))
 
     def record(self) -> Record:
         with self.reading(METRICS) as file:
-            return Record.model_validate_json(file.read_bytes())
+            return Record.model_validate(json.loads(file.read_bytes()))
 
     def write(self, name: str, model: BaseModel) -> None:
-        write_whole(self.path / name, model.model_dump_json(indent=1))
+        """Through `json`, as pydantic neither writes nor reads a name that is not UTF-8. NaN becomes null."""
+        values = json.loads(json.dumps(model.model_dump()), parse_constant=lambda _: None)
+        write_whole(self.path / name, json.dumps(values, indent=1, ensure_ascii=False))
 
     def write_tensors(self, name: str, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
         """Saved on the CPU and in plain order, whatever device and layout they had."""
@@ -176,8 +181,14 @@ class RunFolder:
         parts = [part for part in (under("parent", kept), {} if inherited else under("own", kept)) if part]
         return {name: torch.cat([part[name] for part in parts]) for name in (parts[0] if parts else ())}
 
-    def write_signatures(self, own: Mapping[str, Tensor], parent: Mapping[str, Tensor]) -> None:
-        groups = {"own": own, "parent": parent}
+    def split(self) -> dict[str, Tensor]:
+        """The side of each of the user's images. Runs of formats 1 and 2 did not keep it."""
+        return under("split", self.tensors(SIGNATURES)[0]) if self.has(SIGNATURES) else {}
+
+    def write_signatures(
+        self, own: Mapping[str, Tensor], parent: Mapping[str, Tensor], split: Mapping[str, Tensor]
+    ) -> None:
+        groups = {"own": own, "parent": parent, "split": split}
         if kept := {
             f"{whose}/{name}": part for whose, group in groups.items() for name, part in group.items()
         }:

@@ -1,4 +1,4 @@
-"""Format 1, as commit 22cd992 wrote it, in today's terms. Nothing else knows of old formats.
+"""Formats 1 and 2, as commits 22cd992 and ba28361 wrote them, in today's terms.
 
 It is applied as a file is read, and nothing is rewritten. So a resumed run keeps its `run.json` of format 1
 beside a checkpoint of today, and each file says for itself which it is.
@@ -12,8 +12,8 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from ...agents.base import Agent
+from ...envs.own.layouts import format_1
 from ...envs.own.preparing import FORMAT_1
-from ...envs.own.settings import format_1
 from ...envs.scenes import TaskSpec
 
 _AGENT_SETTINGS: dict[tuple[str, ...], dict[str, Any]] = {
@@ -25,23 +25,40 @@ _AGENT_SETTINGS: dict[tuple[str, ...], dict[str, Any]] = {
 
 
 def upgrade_config(old: dict[str, Any]) -> dict[str, Any]:
-    """The contents of `run.json`."""
+    """The contents of `run.json`, of any format."""
+    config = _from_format_1(old) if old["format_version"] == 1 else old
+    if "image_column" in config["task_settings"] and "task" not in config.get("plugins", {}):
+        config = _without(config, "task", "format")  # the run's preparation says the same
+    return config
+
+
+def _without(config: dict[str, Any], group: str, *names: str) -> dict[str, Any]:
+    """Less settings that are gone, so that neither the run nor one that starts from it asks for them."""
+    settings = {name: value for name, value in config[f"{group}_settings"].items() if name not in names}
+    keys = [f"{group}.{name}" for name in names]
+    overrides = {key: value for key, value in config["overrides"].items() if key not in keys}
+    return config | {f"{group}_settings": settings, "overrides": overrides}
+
+
+def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     settings = dict(old["agent_settings"])
     for marks, gained in _AGENT_SETTINGS.items():
         if all(mark in old["agent_settings"] for mark in marks):
             settings = gained | settings
-    if "tolerance" in settings and "cell" in settings:  # scout had these, and never read them
-        settings = {name: value for name, value in settings.items() if name not in ("hidden", "shortcuts")}
     files = {kind: old.get(f"{kind}_plugin") for kind in ("agent", "task")}
     own_images = "image_column" in old["task_settings"] and not files["task"]
     spec = TypeAdapter(TaskSpec).validate_python(old["spec"])
-    return old | {
+    reading = format_1(old["task_settings"], spec) if own_images else {}
+    config = old | {
         "format_version": 2,
         "agent_settings": settings,
-        "task_settings": format_1(old["task_settings"], spec) if own_images else old["task_settings"],
+        "task_settings": old["task_settings"] | reading,
         "preparation": FORMAT_1,
         "plugins": {kind: {"file": file, "code": None} for kind, file in files.items() if file},
     }
+    if "tolerance" in settings and "cell" in settings:  # scout had these, and never read them
+        config = _without(config, "agent", "hidden", "shortcuts")
+    return config
 
 
 def upgrade_tensors(

@@ -92,7 +92,8 @@ def begin(
 ) -> None:
     """Makes a locked, unused `folder` a run. `weights` and `seen` are a parent's, with its signatures."""
     folder.check_unused()
-    folder.write_signatures(task.signatures() if isinstance(task, OwnImages) else {}, seen or {})
+    own, split = (task.signatures(), task.split()) if isinstance(task, OwnImages) else ({}, {})
+    folder.write_signatures(own, seen or {}, split)
     if weights:
         folder.write_tensors(START, weights)
     folder.write(CONFIG, config)

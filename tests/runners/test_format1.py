@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from glimpsegym.runners import load, report, resume
+from glimpsegym.runners import load, report, resume, train
 from glimpsegym.runners.store.folder import RunFolder
 from glimpsegym.runners.training.step import Stepper
 
@@ -95,6 +95,14 @@ def test_a_plug_in_gets_the_old_values_of_the_agent_that_it_subclasses(copied):
     (folder / "run.json").write_text(json.dumps(old | {"agent": "mine", "agent_plugin": "mine.py"}))
     config = RunFolder(folder).config()
     assert config.agent_settings == built_in.agent_settings and config.plugin_flags == ["--plugin", "mine.py"]
+
+
+def test_a_new_run_starts_from_one_that_set_a_setting_since_dropped(copied, images, tmp_path):
+    folder, task = copied("scout-boxed")
+    assert "agent.hidden" in json.loads((folder / "run.json").read_text())["overrides"]
+    child = train("scout", images / task, steps=1, out=tmp_path / "child", start_from=folder, device="cpu")
+    assert RunFolder(child.path).config().fingerprint == RunFolder(folder).config().fingerprint
+    assert child.evaluate()["character_accuracy"] == child.metrics["character_accuracy"] > 0.5
 
 
 def test_its_training_images_are_left_out_of_another_folder(copied, images, tmp_path):

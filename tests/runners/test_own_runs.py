@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from glimpsegym.envs import UsageError, make_task
-from glimpsegym.runners import load, train
+from glimpsegym.runners import load, report, resume, train
 from glimpsegym.runners.store.folder import RunFolder
 from glimpsegym.runners.training import loop
 
@@ -120,6 +122,22 @@ def test_a_bad_file_is_named_and_the_rest_are_read(run, cli, tmp_path):
     assert "1-1.png: not an image" in err and "gone.png: missing" in err and "2 .txt" in err and ".xcf" in err
     predictions = run.predict(folder)
     assert len(predictions) == 2 and predictions.failures == {str(folder / "1-1.png"): "not an image"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such names")
+def test_names_that_are_not_utf8_stop_nothing(tmp_path, monkeypatch):
+    name = os.fsdecode(b"caf\xe9")
+    folder = write(tmp_path / name, ["disc", "bar"], 8, 0)
+    for file in list(folder.glob("*/*.png")):
+        file.rename(file.with_name(name + file.name))
+    (folder / "disc").rename(folder / name)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(loop.Trainer, "keep_best", lambda *_: 1 / 0)
+        train("cnn", folder, steps=1, out=tmp_path / "study/run", settings={"agent.widths": "4"})
+    run = resume(tmp_path / "study/run")
+    assert run.agent.spec.alphabet == ("bar", name) and run.evaluate()["scenes"] == run.metrics["scenes"]
+    assert r"caf\udce9" in (run.path / "test.csv").read_text("utf-8")
+    assert report(tmp_path / "study").results[0]["recalls"].keys() == {"bar", name}
 
 
 def test_csv_is_headed_and_holds_no_formula(run, images, cli, tmp_path):

@@ -38,16 +38,14 @@ def test_only_what_a_report_wrote_is_overwritten(tmp_path):
     assert places["results.md"] == tmp_path / "results-2.md"
 
 
-def test_a_report_without_a_ledger_is_known_by_its_form(study, tmp_path):
-    """As format 1 left them."""
-    folder = shutil.copytree(study, tmp_path / "old")
-    (folder / LEDGER).unlink()
-    (folder / "results.md").write_text((folder / "results.md").read_text() + "\nMy own verdict.\n")
-    names = [
-        file.relative_to(folder).as_posix() for file in (*folder.glob("[a-z]*.*"), *folder.glob("figures/*"))
-    ]
+def test_without_a_ledger_every_file_is_the_users(study, tmp_path):
+    """As after `cp study/* copy/`."""
+    folder = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns(LEDGER))
+    before = {file: file.read_bytes() for file in (*folder.glob("[a-z]*.*"), *folder.glob("figures/*"))}
+    names = [file.relative_to(folder).as_posix() for file in before]
     places = write_outputs(folder, dict.fromkeys(names, "new"))
-    assert [name for name, place in places.items() if place != folder / name] == ["results.md"]
+    assert {file: file.read_bytes() for file in before} == before
+    assert places["glimpses.png"] == folder / "glimpses-2.png" and places["report.html"].read_text() == "new"
 
 
 def halve(file):
