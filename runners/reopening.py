@@ -20,7 +20,8 @@ from ..envs.task import Task
 from ..envs.usage.console import notice
 from ..envs.usage.errors import UsageError
 from .store.config import RunConfig
-from .store.folder import RunFolder
+from .store.folder import REPLAY, RunFolder
+from .store.replay import load_replay
 
 Source = str | os.PathLike[str] | Task
 
@@ -57,9 +58,8 @@ def own_task(folder: RunFolder, moved: Source | None = None) -> Task:
             )
     source = config.task if moved is None else moved
     if "task" not in config.plugins and config.task not in TASKS and (images := _own_images(source)):
-        return reopen(
-            images, OwnSettings.parse("task", config.task_settings), config.spec, config.preparation
-        )
+        settings = OwnSettings.parse("task", config.task_settings)
+        return reopen(images, settings, config.spec, config.preparation, folder.split())
     return source if isinstance(source, Task) else make_task(source, **config.task_settings)
 
 
@@ -69,23 +69,41 @@ def without(task: Task, trained_on: Mapping[str, Tensor], whose: str) -> Task:
         return task
     task = copy.deepcopy(task)
     if count := task.leave_out(trained_on):
-        notice(f"{count:,} test images are left out: {whose} was trained on them, or on copies of them.")
+        notice(f"{count:,} test images are left out: {whose} was trained on them, or related ones.")
     task.check_splits()
     return task
 
 
-def trained_on(folder: RunFolder) -> dict[str, Tensor]:
-    """The signatures of the images that a run and its parents were trained on. A run that kept none has
-    them taken from its data."""
+def trained_on(folder: RunFolder, task: Task) -> dict[str, Tensor]:
+    """The signatures of the images that a run and its parents were trained on, for testing it on `task`."""
     config = folder.config()
     if (kept := folder.signatures()) or config.task in TASKS or "task" in config.plugins:
         return kept
-    try:
-        task = own_task(folder)
-    except UsageError:
-        task = None
-    if isinstance(task, OwnImages) and task.fingerprint() == config.fingerprint:
-        return task.signatures()
+    return _worked_out(folder, task) if isinstance(task, OwnImages) else {}
+
+
+def _worked_out(folder: RunFolder, task: OwnImages) -> dict[str, Tensor]:
+    """A run of format 1 kept no signatures, so they come from its data. That format drew each image's side
+    from its pixels, so a changed set still shows them, unless its files were saved again. The test scenes
+    that the run kept tell whether they were."""
+    config = folder.config()
+
+    def as_then(source: Source | None) -> OwnImages | None:
+        with contextlib.suppress(UsageError):
+            if isinstance(found := own_task(folder, source), OwnImages):
+                return found
+
+    if (own := as_then(None)) and own.fingerprint() == config.fingerprint:
+        return own.signatures()
+    scenes = load_replay(folder, config.spec).scenes.images if folder.has(REPLAY) else None
+    here = as_then(Path(task.name) if os.path.isabs(task.name) else task)
+    if here and (here.fingerprint() == config.fingerprint or (scenes is not None and here.tests(scenes))):
+        return here.signatures()
+    if task.name == config.task or (scenes is not None and task.has_copies(scenes)):
+        raise UsageError(
+            f"{task.name} holds changed copies of the images of {folder.path}, which keeps no list of those "
+            f"that it was trained on: restore the originals at {config.task}, or give only new images"
+        )
     notice(
         f"{folder.path} keeps no list of its training images, and they have moved or changed. "
         "If any are here, they are scored too."
@@ -101,7 +119,7 @@ def task_to_score(folder: RunFolder, source: Source | None, values: Mapping[str,
         if task.fingerprint() == config.fingerprint:
             return without(task, folder.signatures(inherited=True), "the parent")
         notice(f"The data of {task.name} has changed since this run was trained.")
-        return without(task, folder.signatures(), "the run")
+        return without(task, trained_on(folder, task), "the run")
     if source is None or names_its_task(config, source):
         config.require("task")
         source, values = config.task, {**config.task_settings, **values}
@@ -111,7 +129,8 @@ def task_to_score(folder: RunFolder, source: Source | None, values: Mapping[str,
         images.settings.model_dump() if isinstance(images, OwnImages) else _reading(config, images, values)
     )
     settings = OwnSettings.parse("task", {**given, **values})
-    task = open_for_scoring(images, settings, config.spec, config.preparation, trained_on(folder))
+    task = open_for_scoring(images, settings, config.spec, config.preparation)
+    task.leave_out(trained_on(folder, task))
     for line in task.describe():
         notice(line)
     return task

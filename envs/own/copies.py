@@ -1,6 +1,7 @@
 """Finds near copies: frames of a clip, and one picture in other formats and sizes.
 
-Only images with the same label can be copies, so look-alikes whose labels differ are never joined.
+Within a set, only images with the same label can be copies, so look-alikes whose labels differ are never
+joined. Stored runs of format 2 find their split again by the pairs that are more than `LOOSE`.
 """
 
 from collections.abc import Iterator
@@ -10,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-ALIKE, FRAMES, SAME = range(3)
+LOOSE, ALIKE, FRAMES, SAME = range(4)
 SIDE = 16
 _ROUNDS, _BITS, _BATCH = 20, 30, 16_384
-_ALIKE, _FRAMES = 0.98, 0.95  # correlations of any two thumbnails, and of those of files in a row
+_ALIKE, _FRAMES = 0.98, 0.95  # correlations of thumbnails: the lower is `FRAMES` for files in a row
 _SAVED, _WORN = 1.25, 2.5  # the differences that an ordinary JPEG makes, and a poor one
 _CROWD = 8
 
@@ -39,7 +40,7 @@ def thumbnail(image: Image.Image) -> bytes:
 
 
 def near_pairs(images: Signatures, training: np.ndarray) -> np.ndarray:
-    """`(pairs, 3)`: the rows of two images, and whether they are `ALIKE`, `FRAMES` or the `SAME`.
+    """`(pairs, 3)`: the rows of two images, and how like they are, from `LOOSE` to the `SAME`.
 
     Each image is compared with its neighbour in several orders, so the work grows in step with the images.
     Those that may be for `training` show how alike the set's distinct pictures are.
@@ -56,32 +57,48 @@ def near_pairs(images: Signatures, training: np.ndarray) -> np.ndarray:
         a, b = np.divmod(candidates[start : start + _BATCH], count)
         difference, likeness = _compare(images.take(a), images.take(b))
         kinds = (difference <= tolerance, (difference <= _WORN) | ((b - a <= 2) & (likeness > _FRAMES)))
-        kind = np.select([*kinds, likeness > _ALIKE], [SAME, FRAMES, ALIKE], -1)
+        kind = np.select([*kinds, likeness > _ALIKE, likeness > _FRAMES], [SAME, FRAMES, ALIKE, LOOSE], -1)
         pairs.append(np.stack([a, b, kind], 1)[kind >= 0])
     return np.concatenate(pairs)
 
 
 def copies_of(known: Signatures, new: Signatures) -> np.ndarray:
-    """Which of the `new` images are one of the `known` pictures."""
-    count, copied = len(known.labels), np.isin(new.hashes, known.hashes)
-    if not count:
+    """Which of the `new` images are one of the `known` pictures, whatever their labels are now."""
+    copied = np.isin(new.hashes, known.hashes)
+    if not len(known.labels):
         return copied
-    index = _Index(np.concatenate([known.thumbnails, new.thumbnails]), np.append(known.labels, new.labels))
-    nearest = np.full(len(new.labels), np.inf)
+    tolerance, order = _tolerance(known), np.argsort(known.labels, kind="stable")
+    for by_label in (True, False):  # among many look-alikes, the search by label misses fewer
+        rows = np.flatnonzero(~copied)
+        match, nearest = _nearest(known, new.take(rows), by_label)
+        rows, match, nearest = (part[nearest <= tolerance] for part in (rows, match, nearest))
+        # All that a fixed camera sees is close together. A copy is far closer than the rest of its class,
+        # or, if that class is small, than the rest of the set.
+        first, last = (
+            np.searchsorted(known.labels[order], known.labels[match], s) for s in ("left", "right")
+        )
+        few = last - first < _CROWD
+        first, last = np.where(few, 0, first), np.where(few, len(order), last)
+        spread = order[first + np.arange(_CROWD)[:, None] * (last - first) // _CROWD]
+        usual = np.median([_compare(known.take(others), new.take(rows))[0] for others in spread], 0)
+        copied[rows] = (few & (by_label or len(order) < _CROWD)) | (nearest < usual / 3)
+    return copied
+
+
+def _nearest(known: Signatures, new: Signatures, by_label: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each `new` image, the closest `known` one that the index finds, and their difference."""
+    count, labels = len(known.labels), np.append(known.labels, new.labels)
+    index = _Index(np.concatenate([known.thumbnails, new.thumbnails]), labels if by_label else 0 * labels)
+    match, nearest = np.zeros(len(new.labels), int), np.full(len(new.labels), np.inf)
     for codes in index.codes():
         order = np.argsort(codes[:count], kind="stable")
         after = np.searchsorted(codes[order], codes[count:])
         for others in order[np.clip([after - 1, after], 0, count - 1)]:
             rows = np.flatnonzero(index.likely(others, count + np.arange(len(others))))
-            nearest[rows] = np.minimum(nearest[rows], _compare(known.take(others[rows]), new.take(rows))[0])
-    # All that a fixed camera sees is close together. A copy is far closer than the rest of its class.
-    rows = np.flatnonzero(nearest <= _tolerance(known))
-    order, close = np.argsort(known.labels, kind="stable"), new.take(rows)
-    first, last = (np.searchsorted(known.labels[order], close.labels, side) for side in ("left", "right"))
-    spread = order[first + np.arange(_CROWD)[:, None] * (last - first) // _CROWD]
-    usual = np.median([_compare(known.take(others), close)[0] for others in spread], 0)
-    copied[rows] |= (last - first < _CROWD) | (nearest[rows] < usual / 3)
-    return copied
+            difference = _compare(known.take(others[rows]), new.take(rows))[0]
+            closer = difference < nearest[rows]
+            match[rows[closer]], nearest[rows[closer]] = others[rows[closer]], difference[closer]
+    return match, nearest
 
 
 def _tolerance(images: Signatures) -> float:

@@ -1,10 +1,8 @@
 """The geometry of the user's images, from their training split: how large a symbol is, and how text runs."""
 
-import contextlib
 import hashlib
 import json
 import math
-import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,6 +16,7 @@ from torch.nn import functional as F
 
 from ...attention.geometry import middles
 from ..scenes import Direction, Scenes, TaskSpec
+from ..storage import cached
 from ..usage.console import notice
 from .pilot import survey
 
@@ -48,12 +47,12 @@ def measure(
     training: Scenes,
     symbol: tuple[float, float] | None,
     direction: Direction | None,
-    cache: Path,
+    cache: str,
 ) -> TaskSpec:
     """`spec` with its symbol size, pitch, direction, start and ground filled in.
 
     `symbol`, in working pixels, and `direction` are the user's, if they gave them. What takes long to
-    measure is kept in the folder `cache`.
+    measure is kept in the cache, under a name that starts with `cache`.
     """
     spec = replace(spec, direction=(direction or "ltr") if spec.sequence else "ltr")
     if training.boxes is not None and (sizes := training.boxes[training.boxes[..., 2] > 0][:, 2:]).numel():
@@ -96,18 +95,17 @@ def _laid_out(spec: TaskSpec, centres: Tensor, spoken: Tensor) -> TaskSpec:
     )
 
 
-def _remembered(spec: TaskSpec, training: Scenes, cache: Path) -> TaskSpec:
+def _remembered(spec: TaskSpec, training: Scenes, cache: str) -> TaskSpec:
+    def fill(folder: Path) -> None:
+        most = min(_MOST, _MOST_VALUES // (spec.width * spec.height * spec.channels))
+        found = _found(spec.turned(), spec.turn_scenes(_some(training, most))).turned()
+        (folder / "geometry.json").write_text(json.dumps({name: getattr(found, name) for name in _FACTS}))
+
     key = hashlib.sha256(repr((_VERSION, spec)).encode() + training.labels.numpy().tobytes()).hexdigest()
-    file = cache / f"geometry-{key[:16]}.json"
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        kept = json.loads(file.read_bytes())
-        return replace(spec, **{n: tuple(v) if isinstance(v := kept[n], list) else v for n in _FACTS})
-    most = min(_MOST, _MOST_VALUES // (spec.width * spec.height * spec.channels))
-    found = _found(spec.turned(), spec.turn_scenes(_some(training, most))).turned()
-    partial = file.with_suffix(f".{os.getpid()}")
-    partial.write_text(json.dumps({name: getattr(found, name) for name in _FACTS}))
-    partial.replace(file)
-    return found
+    kept = json.loads((cached(f"{cache}-{key[:16]}", fill) / "geometry.json").read_bytes())
+    return replace(
+        spec, **{name: tuple(fact) if isinstance(fact, list) else fact for name, fact in kept.items()}
+    )
 
 
 def _found(spec: TaskSpec, scenes: Scenes) -> TaskSpec:

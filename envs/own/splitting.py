@@ -1,181 +1,143 @@
-"""Shares the user's images among training, validation and test."""
+"""Shares the user's images among training, validation and test, so that related images stay together.
 
-import hashlib
-from collections.abc import Sequence
+`pairs` are those of `copies.near_pairs`. Splits that the user gave are kept, but an image on the wrong side
+of its family's most held-out member is left out.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import breadth_first_order
 
-from .copies import ALIKE, FRAMES, SAME
-from .examples import Example
+from .copies import ALIKE, FRAMES, LOOSE, SAME
+from .lottery import LEFT_OUT, TEST, TRAIN, Lottery, tally
 from .settings import OwnSettings
 
-TRAIN, VAL, TEST, LEFT_OUT = range(4)
-CODES = {"train": TRAIN, "val": VAL, "test": TEST}
-_FEW = 3  # so many copies of a picture are no sign of a fixed camera
-_CHAIN = 20
+_LARGE = 0.1  # a family with more of its class would swamp a held-out split
 
 
 class Split(NamedTuple):
     sides: np.ndarray
     """Each example's split."""
+    families: np.ndarray
+    """The same number for examples that must stay on one side."""
     near_copies: int = 0
     """How many images went with another that is nearly the same."""
     too_alike: Sequence[int] = ()
-    """The classes whose near copies could not be kept together."""
+    """The classes whose near copies could not all be kept together."""
 
 
-def assign(
-    examples: Sequence[Example],
-    classes: np.ndarray,
-    hashes: np.ndarray,
-    pairs: np.ndarray,
-    settings: OwnSettings,
-) -> Split:
-    """Identical images, near copies and members of a group form a family, which stays on one side.
+def assign(lottery: Lottery, pairs: np.ndarray) -> Split:
+    """Identical images, groups and whole chains of near copies each stay on one side. A chain that holds
+    most of its class is cut instead, so that one end of it tests."""
+    pairs = _within_given(lottery, pairs)
+    split = _keeping_what_fits(lottery, pairs, (LOOSE, ALIKE, FRAMES, SAME), _LARGE)
+    sides = _topped_up(lottery, split.families, split.sides)
+    return split._replace(sides=_cut(lottery, pairs, split.families, sides) if split.too_alike else sides)
 
-    A family's side comes from a hash of its group's name, or of its pixels, so adding files moves few
-    others. Splits that the user gave are kept, but a copy on the wrong side of its family's most held-out
-    member is left out. `classes` numbers the labels, or is all zero for text; `pairs` are `near_pairs`.
-    """
-    lottery = _Lottery(examples, classes, hashes, settings)
-    given, too_alike = lottery.given, np.zeros(classes.max() + 1, bool)
-    # Likeness alone is too little to overrule the user's split.
-    pairs = pairs[(pairs[:, 2] == SAME) | (given[pairs[:, 0]] == given[pairs[:, 1]])]
-    # Plain shapes, such as handwritten ones, are each like the next all through their class.
+
+def for_scoring(lottery: Lottery, settings: OwnSettings) -> Split:
+    """All are tested, or only those that the data names as its test split."""
+    tested = lottery.given == TEST
+    sides = np.where(tested | (not tested.any()) | (settings.test_share == 1), TEST, LEFT_OUT)
+    return Split(sides, lottery.plain)
+
+
+def as_format_1(lottery: Lottery) -> Split:
+    """Only identical images and groups stayed together, and no class was sure of a place in each split."""
+    return Split(lottery.draw(lottery.plain), lottery.plain)
+
+
+def as_format_2(lottery: Lottery, pairs: np.ndarray) -> Split:
+    """Long chains of images that are only alike did not stay together."""
+    pairs = _within_given(lottery, pairs[pairs[:, 2] > LOOSE])
     pictures, share, _ = lottery.weigh(lottery.families(pairs))
-    pairs = pairs[~((pictures > _CHAIN) & (share > 0.1))[pairs[:, 0]] | (pairs[:, 2] > ALIKE)]
-    for most in (FRAMES, SAME):  # the weaker links go first
+    pairs = pairs[~((pictures > 20) & (share > 0.1))[pairs[:, 0]] | (pairs[:, 2] > ALIKE)]
+    return _keeping_what_fits(lottery, pairs, (FRAMES, SAME), 1 / 3)
+
+
+def _within_given(lottery: Lottery, pairs: np.ndarray) -> np.ndarray:
+    """Likeness alone is too little to overrule the user's split."""
+    return pairs[(pairs[:, 2] == SAME) | (lottery.given[pairs[:, 0]] == lottery.given[pairs[:, 1]])]
+
+
+def _keeping_what_fits(lottery: Lottery, pairs: np.ndarray, kinds: Sequence[int], large: float) -> Split:
+    """A split by all the `pairs` but those that would leave a class, or the set, without one of its splits.
+    There, they are given up for each of `kinds` in turn, the weakest first."""
+    classes = lottery.classes
+    too_alike = np.zeros(classes.max() + 1, bool)
+    for most in kinds:
         crowded = lottery.crowded(lottery.families(pairs))
         too_alike[classes[crowded]] = True
         pairs = pairs[~crowded[pairs[:, 0]] | (pairs[:, 2] > most)]
-    family = lottery.families(pairs)
-    sides = lottery.settle(family)
+    sides = lottery.settle(family := lottery.families(pairs), large)
     if len(pairs):
-        merged, apart = (_table(classes, each) for each in (sides, lottery.settle(lottery.plain)))
+        merged, apart = (tally(classes, each) for each in (sides, lottery.settle(lottery.plain, large)))
         split_lost = ((apart.sum(0) > 0) & (merged.sum(0) == 0))[:LEFT_OUT].any()
         emptied = ((apart > 0) & (merged == 0))[:, TRAIN] | split_lost
         if emptied.any():
             too_alike[classes[pairs[:, 0]]] |= emptied[classes[pairs[:, 0]]]
-            sides = lottery.settle(family := lottery.families(pairs[~emptied[classes[pairs[:, 0]]]]))
-    return Split(sides, int(lottery.plain.max() - family.max()), np.flatnonzero(too_alike).tolist())
+            family = lottery.families(pairs[~emptied[classes[pairs[:, 0]]]])
+            sides = lottery.settle(family, large)
+    return Split(sides, family, int(lottery.plain.max() - family.max()), np.flatnonzero(too_alike).tolist())
 
 
-def as_format_1(
-    examples: Sequence[Example], classes: np.ndarray, hashes: np.ndarray, settings: OwnSettings
-) -> Split:
-    """Only identical images and groups stayed together, and no class was sure of a place in each split."""
-    lottery = _Lottery(examples, classes, hashes, settings)
-    return Split(lottery.draw(lottery.plain))
+def _movable(lottery: Lottery, family: np.ndarray) -> np.ndarray:
+    """Which examples are in a family of one class, with no member that the user has held out."""
+    pinned = np.bincount(family, lottery.given > TRAIN) > 0
+    mixed = np.bincount(np.unique(np.stack([family, lottery.classes]), axis=1)[0]) > 1
+    return ~(pinned | mixed)[family]
 
 
-def for_scoring(examples: Sequence[Example], settings: OwnSettings) -> Split:
-    """All are tested, or only those that the data names as its test split."""
-    tested = np.array([example.split == "test" for example in examples])
-    return Split(np.where(tested | (not tested.any()) | (settings.test_share == 1), TEST, LEFT_OUT))
+def _topped_up(lottery: Lottery, family: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Where large families leave a held-out split under half its share of a class, it gets the smallest
+    ones that train, as long as a third of the class still does."""
+    sides, size, movable = sides.copy(), np.bincount(family), _movable(lottery, family)
+    pictures, share, _ = lottery.weigh(family)
+    for number in np.unique(lottery.classes[(share > _LARGE) & (pictures > 3)]):
+        rows = np.flatnonzero(lottery.classes == number)
+        for split, wanted in lottery.shares.items():
+            own = np.unique(family[rows[movable[rows] & (sides[rows] == TRAIN)]])
+            own = own[np.argsort(size[own], kind="stable")]
+            after, counts = size[own].cumsum(), np.bincount(sides[rows], minlength=4)
+            needed = counts[split] + after - size[own] < wanted / 2 * len(rows)
+            moved = own[needed & (counts[TRAIN] - after >= len(rows) / 3)]
+            sides[rows[np.isin(family[rows], moved)]] = split
+    return sides
 
 
-class _Lottery:
-    def __init__(
-        self, examples: Sequence[Example], classes: np.ndarray, hashes: np.ndarray, settings: OwnSettings
-    ) -> None:
-        self.classes = classes
-        self.given = np.array([CODES.get(example.split or "", -1) for example in examples])
-        grouped = np.array([example.group is not None for example in examples])
-        keys = hashes.copy()
-        keys[grouped] = np.array(
-            [_hash(example.group) for example in examples if example.group is not None], np.uint64
-        )
-        self.lots = keys / 2.0**64 + ~grouped  # a group's name wins over its pictures
-        self.nodes = np.unique(np.concatenate([hashes, keys]), return_inverse=True)[1].reshape(2, -1)
-        self.shares = {
-            TEST: 0 if (self.given == TEST).any() else settings.test_share,
-            VAL: 0 if (self.given == VAL).any() else settings.val_share,
-        }
-        self.plain = self.families(np.empty((0, 3), int))
-
-    def families(self, pairs: np.ndarray) -> np.ndarray:
-        """The number of each example's family."""
-        ends = np.hstack([self.nodes, self.nodes[0, pairs[:, :2].T]])
-        links = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(self.nodes.max() + 1,) * 2)
-        return connected_components(links, directed=False)[1][self.nodes[0]].astype(np.int64)
-
-    def crowded(self, family: np.ndarray) -> np.ndarray:
-        """Which examples are in a family that leaves too little of its class for the other splits."""
-        pictures, share, families = self.weigh(family)
-        overruled = _largest(family, self.given) > -_largest(family, -self.given)
-        return (pictures > _FEW) & ((share > 2 / 3) | (families < 3) | (overruled & (share > 1 / 4)))
-
-    def weigh(self, family: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each example: the pictures of its class that near copies have joined in its family, their
-        share of the class, and the families of that class."""
-        count = len(family)
-        cells, cell = np.unique(self.classes * count + family, return_inverse=True)
-        distinct = np.unique(self.classes * count + self.plain, return_index=True)[1]
-        pictures = np.bincount(cell[distinct])[cell]
-        share = pictures / np.bincount(self.classes[distinct])[self.classes]
-        return pictures, share, np.bincount(cells // count)[self.classes]
-
-    def draw(self, family: np.ndarray, spared: np.ndarray | bool = False) -> np.ndarray:
-        """Each example's side. Those `spared` are not held out by lot."""
-        lot = -_largest(family, -self.lots) % 1
-        # The least of many lots is small, which would send every clip to the test split.
-        joined = np.bincount(family[np.unique(self.plain, return_index=True)[1]])[family]
-        lot = np.where(spared, 1, np.where(joined > 1, 1 - (1 - lot) ** joined, lot))
-        fixed = _largest(family, self.given)
-        held_out = lot < self.shares[TEST] + self.shares[VAL]
-        drawn = np.where(lot < self.shares[TEST], TEST, np.where(held_out, VAL, TRAIN))
-        side = np.where(fixed > TRAIN, fixed, drawn)  # a missing split comes out of training
-        return np.where((self.given >= 0) & (self.given < fixed), LEFT_OUT, side)
-
-    def settle(self, family: np.ndarray) -> np.ndarray:
-        """`draw`, after which families move until each class is in every split that its count allows."""
-        if sum(self.shares.values()) >= 1:
-            return self.draw(family)
-        pictures, share, _ = self.weigh(family)
-        sides = self.draw(family, _largest(family, (pictures > _FEW) & (share > 1 / 3)))
-        kept, count = sides != LEFT_OUT, self.classes.max() + 1
-        side = np.zeros(family.max() + 1, int)
-        side[family[kept]] = sides[kept]
-        free = np.zeros(len(side), bool)
-        free[family] = _largest(family, self.given) <= TRAIN
-        # The last row stands for the whole set, which needs every split even if no class can have them.
-        rows = np.concatenate([self.classes[kept], np.full(kept.sum(), count)])
-        cells = coo_array((np.ones(len(rows)), (rows, np.tile(family[kept], 2))), (count + 1, len(side)))
-        members, classes = cells.tocsr(), cells.tocsc()
-        table = _table(np.repeat(np.arange(count + 1), np.diff(members.indptr)), side[members.indices])
-        turn = np.bincount(family) + np.bincount(family, self.lots) % 1  # the smallest move first
-        wanted = [TRAIN, *(split for split, share in self.shares.items() if share)]
-        for row in (*np.flatnonzero((table[:-1, wanted] == 0).any(1)), count):
-            own = members.indices[members.indptr[row] : members.indptr[row + 1]]
-            for split in wanted:
-                for mover in () if table[row, split] else sorted(own[free[own]], key=turn.__getitem__):
-                    left, its = (
-                        side[mover],
-                        classes.indices[classes.indptr[mover] : classes.indptr[mover + 1]],
-                    )
-                    spare = table[its if left == TRAIN else row, left] > 1
-                    if spare.all() or split == TRAIN:
-                        table[its, left] -= 1
-                        table[its, split] += 1
-                        side[mover] = split
-                        break
-        return np.where(kept, side[family], LEFT_OUT)
+def _cut(lottery: Lottery, pairs: np.ndarray, family: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Draws again the sides of the families that `pairs` would have joined. Along each chain those that
+    test come first, and those that validate lie between them and the rest."""
+    count = family.max() + 1
+    links = coo_array((np.ones(len(pairs)), tuple(family[pairs[:, :2].T])), (count, count)).tocsr()
+    firsts = np.unique(family, return_index=True)[1]
+    side, classes, chain = sides[firsts], lottery.classes[firsts], lottery.families(pairs)[firsts]
+    movable, size = _movable(lottery, family), np.bincount(family)
+    for number in np.flatnonzero(np.bincount(chain) > 1):
+        order = np.flatnonzero(chain == number)[:1]
+        for _ in range(2):  # a search from anywhere ends at one end of the chain
+            order = breadth_first_order(links, order[-1], directed=False, return_predecessors=False)
+        order = order[movable[firsts[order]]]
+        for each in np.unique(classes[order]):
+            along = order[classes[order] == each]
+            for way in (along, along[::-1]):
+                if (drawn := _in_stretches(size[way], lottery.shares)) is not None:
+                    side[way] = drawn
+                    break
+    return np.where(movable, side[family], sides)
 
 
-def _largest(family: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each example, the largest value in its family."""
-    largest = np.full(family.max() + 1, values.min())
-    np.maximum.at(largest, family, values)
-    return largest[family]
-
-
-def _table(classes: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """`(classes, 4)`: how many of each are on each side."""
-    return np.bincount(4 * classes + sides, minlength=4 * classes.max() + 4).reshape(-1, 4)
-
-
-def _hash(group: str) -> int:
-    return int.from_bytes(hashlib.sha256(group.encode()).digest()[:8], "little")
+def _in_stretches(sizes: np.ndarray, shares: Mapping[int, float]) -> np.ndarray | None:
+    """Sides for a row of families: a stretch for each held-out split, and the rest to train. None if the
+    families are so few or large that training would lose half of its share."""
+    sides, start = np.full(len(sizes), TRAIN), 0
+    for split, share in shares.items():
+        middles = sizes[start:].cumsum() - sizes[start:] / 2
+        count = max(1, (middles < share * sizes.sum()).sum()) if share else 0
+        sides[start : start + count] = split
+        start += count
+    enough = sizes[start:].sum() > max(0, 1 - sum(shares.values())) / 2 * sizes.sum()
+    return sides if enough else None

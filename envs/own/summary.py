@@ -8,10 +8,11 @@ import numpy as np
 from ..scenes import TaskSpec
 from .decoding import Decoded
 from .examples import Listing, listed
+from .lottery import LEFT_OUT, TRAIN
 from .measuring import describe_geometry
 from .preparing import Preparation
 from .settings import OwnSettings
-from .splitting import LEFT_OUT, TRAIN, Split
+from .splitting import Split
 
 _CLASSES_SHOWN, _LETTERS_SHOWN, _FEW_PHOTOS = 120, 100, 5_000
 
@@ -30,7 +31,13 @@ class Summary(NamedTuple):
     augmented: bool
 
     def lines(self) -> list[str]:
-        return [*self._labels(), *self._pixels(), *describe_geometry(self.spec), *self._copies()]
+        return [
+            *self._labels(),
+            *self._pixels(),
+            *self.decoded.notes,
+            *describe_geometry(self.spec),
+            *self._copies(),
+        ]
 
     def _labels(self) -> list[str]:
         spec, (examples, text, notes) = self.spec, self.listing
@@ -80,17 +87,19 @@ class Summary(NamedTuple):
         return lines
 
     def _copies(self) -> list[str]:
-        lines, (sides, near_copies, too_alike) = [], self.split
+        lines, (sides, families, near_copies, too_alike) = [], self.split
         if near_copies:
             lines.append(
-                f"{near_copies:,} images are near copies of others, and stay on their side of the split."
+                f"{near_copies:,} images are near copies of others, and stay on their side of the split. "
+                f"The most that stay together are {np.bincount(families).max():,} "
+                "(--set task.groups=none splits image by image)."
             )
         if too_alike:
             classes = listed([self.spec.alphabet[number] for number in too_alike])
             lines.append(
                 f"{'The images' if self.listing.text else f'The images of {classes}'} are so alike that "
-                "keeping near copies together would empty a split, so some lie on both sides. Scores may "
-                "flatter: name the splits, or groups, yourself."
+                "keeping near copies together would empty a split. Their chains are cut, and one end tests. "
+                "Scores may still flatter: name the splits, or groups, yourself."
             )
         if conflicts := self._conflicts():
             lines.append(f"{len(conflicts):,} identical images have two labels: {listed(conflicts, 3)}.")

@@ -10,26 +10,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from ..augment import augment
 from ..draws import Draws
 from ..photos import read_photos
 from ..scenes import Scenes, SplitName, TaskSpec
-from ..storage import cache_folder, cached, map_images
+from ..storage import cache_folder, map_images
 from ..task import Task
 from ..usage.errors import UsageError
 from . import copies
 from .boxes import scene_boxes
-from .decoding import short_hash
+from .decoding import Files, short_hash
 from .examples import Example, Listing, encode, listed
 from .images import FORMAT_1_EXTENSIONS
 from .layouts import read_path
-from .loading import Kept, Loader, of_format_1
+from .loading import Kept, Loader, of_format_1, without_unreadable
+from .lottery import CODES, LEFT_OUT, TEST, TRAIN, VAL
 from .measuring import measure
 from .preparing import Preparation
 from .settings import OwnSettings
-from .splitting import CODES, LEFT_OUT, TEST, TRAIN, VAL
 from .summary import Summary
 
 _SMALL_SET = 20_000
@@ -45,18 +46,14 @@ def reopen(
     settings: OwnSettings,
     spec: TaskSpec,
     preparation: Preparation,
-    signatures: Mapping[str, Tensor] | None = None,
+    split: Mapping[str, Tensor],
 ) -> "OwnImages":
-    """A run's own data, with its split, preparation and geometry. If the data has changed since, the
-    run's `signatures` keep what it trained on out of the test split."""
+    """A run's own data, with its preparation and geometry, and with its `split` unless it has changed."""
     name, listing = _listing(source, settings)
     if of_format_1(preparation) and isinstance(source, Path) and source.is_dir():
         listed_then = [e for e in listing.examples if e.source.suffix.lower() in FORMAT_1_EXTENSIONS]
         listing = listing._replace(examples=listed_then or listing.examples)
-    task = OwnImages(name, settings, listing, Kept(spec, preparation, own=True))
-    if signatures:
-        task.leave_out(signatures, near=False)
-    return task
+    return OwnImages(name, settings, listing, Kept(spec, preparation, split))
 
 
 def open_for_scoring(
@@ -64,16 +61,12 @@ def open_for_scoring(
     settings: OwnSettings,
     spec: TaskSpec,
     preparation: Preparation,
-    signatures: Mapping[str, Tensor] | None,
 ) -> "OwnImages":
-    """Other data as a run's test split: prepared as the run's was, and without what that trained on."""
+    """Other data as a run's test split, prepared as the run's was."""
     if spec.sequence or settings.labels == "auto":
         settings = settings.model_copy(update={"labels": "text" if spec.sequence else "classes"})
     name, listing = _listing(source, settings)
-    task = OwnImages(name, settings, listing, Kept(spec, preparation, own=False))
-    if signatures:
-        task.leave_out(signatures)
-    return task
+    return OwnImages(name, settings, listing, Kept(spec, preparation, None))
 
 
 def _listing(source: "Path | OwnImages", settings: OwnSettings) -> tuple[str, Listing]:
@@ -109,14 +102,19 @@ class OwnImages(Task):
 
     def __init__(self, name: str, settings: OwnSettings, listing: Listing, kept: Kept | None = None) -> None:
         super().__init__(settings)
+        self.name, self._names = name, _names(listing.examples, name)
+        if settings.bad_rows == "skip" and listing.examples:
+            listing, self._names = without_unreadable(name, listing, self._names)
         examples, text, _ = self.listing = listing
         if not examples:
-            raise UsageError(f"{name} lists no images")
+            raise UsageError(f"{name} lists no images that can be read")
         if text and settings.flip:
             raise UsageError("task.flip is for classes that a mirror keeps, and these labels are text")
-        self.name, self._names = name, _names(examples, name)
         alphabet, labels = encode(examples, text)
-        longest = max(kept.spec.max_length if kept else 1, *map(len, labels))
+        if not alphabet and not kept:
+            raise UsageError(f"every label of {name} is empty, which leaves nothing to learn")
+        least = 1 if all(labels) else 2  # only a sequence has the END that an empty text consists of
+        longest = max(kept.spec.max_length if kept else 1, least, *map(len, labels))
         filled = np.arange(longest + (longest > 1)) < np.array(list(map(len, labels)))[:, None]
         self._labels = np.full(filled.shape, len(alphabet))
         self._labels[filled] = [symbol for label in labels for symbol in label]
@@ -128,6 +126,7 @@ class OwnImages(Task):
             loader.for_run(kept, longest) if kept else loader.anew()
         )
         self.cache, self._lease, self._decoded, self._splits = decoded.name, files.lease, decoded, split.sides
+        self._families = split.families
         places = self.preparation.places(decoded.sizes, frame)
         self._boxes = scene_boxes(examples, decoded.sizes, places, filled.shape[1] if text else 1)
         self.spec = replace(
@@ -165,8 +164,11 @@ class OwnImages(Task):
                 f"task.symbol is larger than the images, of at most {width}x{height}: give it in their pixels"
             )
         symbol = given and tuple((scale * given).round(1).clip(1).tolist())
-        folder = cached(f"{home}/measured-{short_hash(self._fingerprint)}", lambda folder: None)
-        return measure(self.spec, self.load("train"), symbol, self.spec.direction, folder)
+        written = np.flatnonzero((self._splits == TRAIN) & (self._labels[:, 0] != self.spec.end))
+        if not len(written):
+            raise UsageError(f"every training label of {self.name} is empty: add images that have text")
+        cache = f"{home}/measured-{short_hash(self._fingerprint)}"
+        return measure(self.spec, self._scenes(written), symbol, self.spec.direction, cache)
 
     def _identify(self, contents: bytes) -> str:
         """Stored runs are known by these parts, spelt just so; those of format 1 by the first five."""
@@ -203,12 +205,17 @@ class OwnImages(Task):
         cure = "add images, or name the splits with train/, val/ and test/ folders or a `split` column"
         if not getattr(self.settings, f"{split}_share", 1):
             cure = f"set task.{split}_share above 0"
+        elif self._families.max() + 1 < min(len(CODES), len(self._families)):
+            cure = "they are too few groups to share out. Add more, or --set task.groups=none"
         raise UsageError(
             f"none of the {len(self._splits):,} images of {self.name} falls in the {split} split: {cure}"
         )
 
     def load(self, split: SplitName) -> Scenes:
-        rows, folder, count = self._rows(split), cache_folder() / self.cache, len(self._labels)
+        return self._scenes(self._rows(split))
+
+    def _scenes(self, rows: np.ndarray) -> Scenes:
+        folder, count = cache_folder() / self.cache, len(self._labels)
         labels, places = torch.from_numpy(self._labels[rows]), torch.from_numpy(rows)
         boxes = None if self._boxes is None else torch.from_numpy(self._boxes[rows])
         if self.spec.native:
@@ -235,20 +242,45 @@ class OwnImages(Task):
         return {"sides": torch.tensor(self._splits, dtype=torch.uint8), "of": self._contents}
 
     def signatures(self) -> dict[str, Tensor]:
-        """What identifies the training and validation images, a row each, for `leave_out`."""
-        seen = self._decoded.signatures(self._label_hashes).take(np.isin(self._splits, (TRAIN, VAL)))
-        return {name: torch.from_numpy(part) for name, part in seen._asdict().items()}
+        """What identifies the training and validation images, for `leave_out`. Format 1 saw deep and
+        transparent images in its own way, so its images get a second row, as other tasks see them."""
+        views = [self._decoded]
+        if of_format_1(self.preparation) and self.listing:
+            files = Files(self.name, [example.source for example in self.listing.examples], Preparation())
+            views.append(files.decode(replace(self.spec, width=8, height=8), Preparation(), 1))
+        seen = [
+            view.signatures(self._label_hashes).take(np.isin(self._splits, (TRAIN, VAL))) for view in views
+        ]
+        parts = zip(copies.Signatures._fields, *seen, strict=True)
+        return {name: torch.from_numpy(np.concatenate(rows)) for name, *rows in parts}
 
-    def leave_out(self, signatures: Mapping[str, Tensor], near: bool = True) -> int:
-        """Takes the images with these signatures, and with `near` their copies, out of the test split.
-        Returns how many."""
+    def leave_out(self, signatures: Mapping[str, Tensor]) -> int:
+        """Takes the images with these signatures out of the test split, with their copies, and the rest of
+        their clips and groups. Returns how many."""
+        if not signatures:
+            return 0
         known = copies.Signatures(*(signatures[name].numpy() for name in copies.Signatures._fields))
-        rows = np.flatnonzero(self._splits == TEST)
-        tested = self._decoded.signatures(self._label_hashes).take(rows)
-        rows = rows[copies.copies_of(known, tested) if near else np.isin(tested.hashes, known.hashes)]
-        self._splits[rows] = LEFT_OUT
-        self.trained_on += len(rows)
-        return len(rows)
+        rows = np.flatnonzero(np.isin(self._families, self._families[self._splits == TEST]))
+        copied = rows[copies.copies_of(known, self._decoded.signatures(self._label_hashes).take(rows))]
+        left = (self._splits == TEST) & np.isin(self._families, self._families[copied])
+        self._splits[left] = LEFT_OUT
+        self.trained_on += int(left.sum())
+        return int(left.sum())
+
+    def tests(self, scenes: Tensor) -> bool:
+        """Whether each of these images is a test scene, pixel for pixel."""
+        images = self._scenes(np.flatnonzero(self._splits == TEST))
+        rows = torch.arange(len(images.labels)).split(1) if len(images.labels) else ()
+        tested = {short_hash(images.take(row).images.numpy().tobytes()) for row in rows}
+        return all(short_hash(scene.numpy().tobytes()) in tested for scene in scenes)
+
+    def has_copies(self, scenes: Tensor) -> bool:
+        """Whether any of these images is a picture of the set, stretched to another size."""
+        images = [Image.fromarray(scene.permute(1, 2, 0).squeeze(2).numpy()) for scene in scenes]
+        thumbnails = np.array([list(copies.thumbnail(image)) for image in images], np.uint8)
+        unknown = np.zeros(len(images), np.int64)
+        sought = copies.Signatures(unknown, unknown, np.array([image.size for image in images]), thumbnails)
+        return bool(copies.copies_of(self._decoded.signatures(self._label_hashes), sought).any())
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -259,7 +291,7 @@ class OwnImages(Task):
         lines = [f"{self.name}: {counts}{test:,} test images.", *self._summary]
         if self.trained_on:
             lines.append(
-                f"{self.trained_on:,} images are left out: the run has trained on them, or on copies."
+                f"{self.trained_on:,} images are left out: the run has trained on them, or related ones."
             )
         return lines
 

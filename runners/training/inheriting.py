@@ -77,10 +77,10 @@ class Inheritance:
         )
         return config, agent.state_dict() | carried
 
-    def seen(self, config: RunConfig) -> dict[str, Tensor]:
+    def seen(self, config: RunConfig, task: Task) -> dict[str, Tensor]:
         """The signatures of images that the child must not be tested on, beyond its own training images."""
         same_data = config.fingerprint == self.config.fingerprint
-        return self.folder.signatures(inherited=True) if same_data else trained_on(self.folder)
+        return self.folder.signatures(inherited=True) if same_data else trained_on(self.folder, task)
 
     def _record(self) -> Parent:
         folder, config = self.folder, self.config

@@ -73,7 +73,7 @@ def train(
     config = config.model_copy(update={"fingerprint": introduce(made)})
     weights, seen = None, {}
     if parent:
-        (config, weights), seen = parent.adopt(config, settings or {}), parent.seen(config)
+        (config, weights), seen = parent.adopt(config, settings or {}), parent.seen(config, made)
     check_size(config, made, where)
     scored = without(made, seen, "the parent")
     folder = RunFolder(out if out is not None else _unused_name(config))

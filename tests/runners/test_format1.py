@@ -1,5 +1,6 @@
 """Runs that commit 22cd992 wrote, with the answers that it gave. Never regenerate them."""
 
+import csv
 import json
 import runpy
 import shutil
@@ -10,8 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
+from glimpsegym.envs import UsageError
 from glimpsegym.runners import load, report, resume, train
+from glimpsegym.runners.reopening import own_task
 from glimpsegym.runners.store.folder import RunFolder
 from glimpsegym.runners.training.step import Stepper
 
@@ -109,6 +113,47 @@ def test_its_training_images_are_left_out_of_another_folder(copied, images, tmp_
     folder, task = copied("cnn-kinds")
     scored = load(folder, "cpu").evaluate(shutil.copytree(images / task, tmp_path / "copy"))["scenes"]
     assert 0 < scored < len(list((images / task).rglob("*.*"))) / 4
+
+
+def saved_again(folder, target):
+    """The 8-bit images as JPEG, in place of the originals."""
+    for file in list(shutil.copytree(folder, target).rglob("*.pgm")):
+        if (image := Image.open(file)).mode == "L":
+            image.save(file.with_suffix(".jpg"), quality=95)
+        file.unlink()
+    return target
+
+
+def pointed_at(folder, images):
+    config = json.loads((folder / "run.json").read_text())
+    (folder / "run.json").write_text(json.dumps(config | {"task": str(images)}))
+    return load(folder, "cpu")
+
+
+def test_its_training_images_are_never_scored_once_saved_again(copied, images, tmp_path):
+    folder, task = copied("cnn-kinds")
+    again = saved_again(images / task, tmp_path / "again")
+    assert load(folder, "cpu").evaluate(again)["scenes"] < len(list(again.rglob("*.jpg"))) / 4
+    for originals, source in ((again, None), (tmp_path / "gone", again)):
+        with pytest.raises(UsageError, match="restore the originals"):
+            pointed_at(folder, originals).evaluate(source)
+        with pytest.raises(UsageError, match="restore the originals"):
+            train("cnn", again, steps=1, out=tmp_path / "child", start_from=folder)
+
+
+def test_its_training_images_are_known_in_a_set_that_has_moved_and_gained_a_class(copied, images, tmp_path):
+    folder, task = copied("cnn-kinds")
+    tested = set(own_task(RunFolder(folder)).files("test"))
+    grown = shutil.copytree(images / task, tmp_path / "grown")
+    (grown / "new").mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 255, (9, 28, 32), np.uint8)):
+        Image.fromarray(pixels).save(grown / f"new/{number}.png")
+    pointed_at(folder, tmp_path / "gone")
+    options = {"steps": 1, "out": tmp_path / "child", "settings": {"train.test_scenes": None}}
+    child = train("cnn", grown, start_from=folder, **options)
+    with (child.path / "test.csv").open(encoding="utf-8-sig") as file:
+        scored = {row["file"] for row in csv.DictReader(file) if row["label"] != "new"}
+    assert scored and scored <= tested
 
 
 def test_a_study_of_own_images_still_reports(tmp_path):

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -205,6 +206,23 @@ def test_on_other_data_classes_keep_their_rows_and_the_parents_images_are_not_te
         )
     unseen = [name for name in make_task(images, test_share=0.2).files("test") if name.startswith("disc")]
     assert child.metrics["scenes"] == child.evaluate()["scenes"] == 6 + len(unseen) < 20
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg"])
+def test_the_parents_images_are_not_tested_under_new_class_names(run, images, tmp_path, suffix):
+    for old, new in (("disc", "circle"), ("=box", "square")):
+        (tmp_path / "renamed" / new).mkdir(parents=True)
+        for file in (images / old).iterdir():
+            Image.open(file).save(tmp_path / "renamed" / new / f"{file.stem}{suffix}", quality=92)
+    settings = {"train.test_scenes": None, "task.test_share": 0.6}
+    child = train(
+        "cnn", tmp_path / "renamed", steps=1, out=tmp_path / "child", start_from=run, settings=settings
+    )
+    with (child.path / "test.csv").open(encoding="utf-8-sig") as file:
+        scored = {(row["label"] == "circle", Path(row["file"]).stem) for row in csv.DictReader(file)}
+    unseen = make_task(images, test_share=0.2).files("test")
+    assert scored and scored <= {(name.startswith("disc"), Path(name).stem) for name in unseen}
+    assert child.evaluate()["scenes"] == len(scored)
 
 
 def test_a_trained_policy_is_not_held_still_again(marks, tmp_path):

@@ -1,5 +1,6 @@
 import shutil
 from collections import Counter
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from PIL import Image
 
 from glimpsegym.envs import UsageError, from_tensors, make_task
 from glimpsegym.envs.own import copies
+from glimpsegym.envs.own.lottery import Lottery
 from glimpsegym.envs.own.settings import OwnSettings
 from glimpsegym.envs.own.task import open_for_scoring, reopen
 
@@ -46,6 +48,47 @@ def test_the_frames_of_a_clip_stay_on_one_side_and_most_clips_train(studio, pan)
     task = make_task(studio.folder / "set")
     assert not straddlers(studio.sides(task), lambda name: name.split("-")[0])
     assert len(task.files("train")) >= 150 and "210 images are near copies" in studio.said(task)
+
+
+def film(studio, label, frames, step):
+    """A pan across one scene, under names that say nothing. Returns them in the order of the frames."""
+    width = 48 + step * frames
+    blobs = studio.random.integers(0, 250, (5, width // 8, 3), np.uint8)
+    world = Image.fromarray(blobs).resize((width, 36), Image.Resampling.BICUBIC)
+    names = [f"{label}/{studio.random.bytes(4).hex()}.png" for _ in range(frames)]
+    for frame, name in enumerate(names):
+        studio.save(world.crop((step * frame, 0, step * frame + 48, 36)), f"set/{name}")
+    return names
+
+
+def test_a_long_clip_stays_whole_whatever_its_frames_are_called(studio):
+    clips = [film(studio, label, 30, 1) for label in "abababababab"]
+    for label in "ab":  # strays, which are too few to be the test split
+        studio.classes({label: 2})
+    sides = studio.sides(task := make_task(studio.folder / "set"))
+    assert all(len({sides[name] for name in clip}) == 1 for clip in clips)
+    assert min(Counter(sides.values()).values()) >= 60 and "together are 30" in studio.said(task)
+    apart = studio.sides(make_task(studio.folder / "set", groups="none"))
+    assert sum(len({apart[name] for name in clip}) > 1 for clip in clips) > 6
+
+
+def test_a_class_that_is_one_clip_is_cut_so_that_no_test_frame_is_beside_a_training_one(studio):
+    clips = [film(studio, label, 100, 1) for label in "ab"]
+    sides = studio.sides(task := make_task(studio.folder / "set"))
+    for clip in clips:
+        stretches = [(split, len(list(frames))) for split, frames in groupby(map(sides.get, clip))]
+        assert [split for split, _ in stretches] in (["test", "val", "train"], ["train", "val", "test"])
+        assert dict(stretches)["train"] >= 60
+    assert "chains are cut" in studio.said(task)
+
+
+def test_groups_that_share_a_near_copy_stay_together(studio):
+    scenes = [studio.scene() for _ in range(40)]
+    rows = [(scene, "ab"[n % 2], f"first{n}") for n, scene in enumerate(scenes)]
+    rows += [(studio.shaken(scene), "ab"[n % 2], f"second{n}") for n, scene in enumerate(scenes)]
+    rows += [(studio.scene(), "ab"[n % 2], f"second{n}") for n in range(40)]
+    sides = studio.sides(make_task(studio.table(rows, "image,label,group")))
+    assert not straddlers(sides, lambda name: int(name[:-4]) % 40) and len(set(sides.values())) == 3
 
 
 COPIES = {
@@ -167,9 +210,9 @@ def test_a_class_with_no_training_image_is_refused(studio, folders, label):
 
 
 def scoring(trained, source, **settings):
-    return open_for_scoring(
-        source, OwnSettings(**settings), trained.spec, trained.preparation, trained.signatures()
-    )
+    task = open_for_scoring(source, OwnSettings(**settings), trained.spec, trained.preparation)
+    task.leave_out(trained.signatures())
+    return task
 
 
 def test_another_folder_is_scored_whole_or_else_its_test_split(studio):
@@ -191,6 +234,28 @@ def test_what_a_run_trained_on_is_left_out_of_scoring_and_counted(studio, kind):
     assert task.trained_on == 24 - len(tested) and f"{task.trained_on} images are left out" in studio.said(
         task
     )
+
+
+def test_copies_are_left_out_of_scoring_under_any_label(studio):
+    trained = make_task(folder := studio.classes({"a": 12, "b": 12, "c": 3}))
+    for name in studio.sides(trained):
+        copy(studio, folder / name, f"new/{name.translate(str.maketrans('abc', 'bax'))}.jpg")
+    assert len(scoring(trained, studio.folder / "new").files("test")) == len(trained.files("test"))
+
+
+def test_the_rest_of_a_trained_images_group_is_left_out_of_scoring(studio):
+    rows = [(studio.scene(), "ab"[number % 2], str(number)) for number in range(20)]
+    trained = make_task(studio.table(rows, "image,label,group"))
+    more = [(studio.scene(), label, group) for _, label, group in rows]
+    task = scoring(trained, studio.table(rows + more, "image,label,group", "new"))
+    assert len(task.files("test")) == 2 * len(trained.files("test"))
+
+
+def test_a_run_keeps_its_split_when_the_rule_changes(studio, monkeypatch):
+    task = make_task(folder := studio.classes({"a": 20, "b": 20}))
+    monkeypatch.setattr(Lottery, "settle", lambda self, family, large: family % 3)
+    again = reopen(folder, task.settings, task.spec, task.preparation, task.split())
+    assert studio.sides(again) == studio.sides(task) != studio.sides(make_task(folder))
 
 
 def test_new_images_that_only_look_like_the_training_ones_are_all_scored(studio):
@@ -221,5 +286,5 @@ def test_a_run_reopens_its_own_data_as_it_was_and_from_the_same_cache(studio):
             np.asarray(studio.shape(number % 2), np.int32) - 90, f"set/{'ab'[number % 2]}/{number}.tif"
         )
     task = make_task(studio.folder / "set")
-    again = reopen(studio.folder / "set", task.settings, task.spec, task.preparation)
+    again = reopen(studio.folder / "set", task.settings, task.spec, task.preparation, task.split())
     assert (again.fingerprint(), again.spec, again.cache) == (task.fingerprint(), task.spec, task.cache)
