@@ -23,11 +23,14 @@ def layouts(count: int) -> dict[str, tuple[str, dict[str, str]]]:
     table = "image,label\n" + "".join(f"images/{name},{kind}\n" for name, kind in rows)
     ids = "id,label\n" + "".join(f"{name[:-4]},{kind}\n" for name, kind in rows)
     yolo = {f"labels/{number}.txt": f"{number % 3} 0.5 0.5 0.1 0.1" for number in range(count)}
+    clips = [(f"clip{number // 10}/{number % 10}.png", KINDS[number % 3]) for number in range(count)]
+    moved = "image,label\n" + "".join(f"/home/other/{name},{kind}\n" for name, kind in clips)
     return {
         "class folders": ("", {f"{kind}/{name}": "" for name, kind in rows}),
         "text in names": ("", {f"{number * 7919:x}z.png": "" for number in range(count)}),
         "table": ("labels.csv", images | {"labels.csv": table}),
         "table of ids": ("", images | {"labels.csv": ids}),
+        "moved table": ("labels.csv", {name: "" for name, _ in clips} | {"labels.csv": moved}),
         "COCO": ("", images | {"coco.json": json.dumps(coco)}),
         "YOLO": ("", images | yolo),
     }

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import NonNegativeInt, field_validator
 
 from ..usage.errors import UsageError
 from ..usage.settings import Settings
@@ -52,6 +52,14 @@ class LabelSettings(Settings):
     """Whether a label is one class name, or a sequence of characters."""
     labels_from: str = "auto"
     """Where a folder's labels are: `folders`, `names`, `files` (its label files) or a label file's name."""
+    other_files: Literal["check", "ignore"] = "check"
+    """Whether unread files that name the images give splits and groups, or are refused as likely labels."""
+    class_level: NonNegativeInt = 0
+    """Which folder is the class: 1 for `cat/day/1.png`, 2 for `patient/cat/1.png`. 0 asks if in doubt."""
+    masks: Literal["skip", "keep"] = "skip"
+    """Whether the masks of other images, such as `1_mask.png` or `masks/1.png`, are left out."""
+    lexicon: str = ""
+    """A file with a label on each line, for label files that give a line's number, counted from 0."""
     class_map: str = ""
     """The label that each class gets, as in `0-5,7:round,11,18-31:triangle`. Other classes are ignored."""
     unlisted: Literal["auto", "none", "skip"] = "auto"
@@ -70,6 +78,8 @@ class LabelSettings(Settings):
     """The folder to which a label file's paths are relative, from the file's own. By default it is sought."""
     path_splits: bool = True
     """Whether rows that name no split take it from a path, such as `train.csv` or `val/1.png`."""
+    eval_split: Literal["auto", "val", "test"] = "auto"
+    """The split that `eval` names. By default the test split, unless the data has another."""
     encoding: str = "utf-8"
     """The encoding of the label files."""
     image_column: str = "image"
@@ -80,8 +90,8 @@ class LabelSettings(Settings):
     """The header over cells that hold whole boxes."""
     split_column: str = "split"
     """The header over `train`, `val` and `test`."""
-    group_column: str = "group"
-    """The header over the names of groups that stay on one side of the split."""
+    group_column: str = ""
+    """The header over groups that stay on one side of the split. By default `patient_id` and the like."""
 
     @field_validator("class_map", "columns", mode="before")
     @classmethod

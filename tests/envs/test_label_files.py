@@ -5,26 +5,8 @@ import json
 import pytest
 
 from glimpsegym.envs import TaskSpec, UsageError, make_task
-from glimpsegym.envs.own.examples import LabelSettings
-from glimpsegym.envs.own.layouts import format_1, read_path
-
-
-@pytest.fixture
-def read(tmp_path):
-    """Writes empty images and the given files, and reads `task`: each image's label, and its split if any."""
-
-    def reading(images, files, task="", **settings):
-        for name, text in {**dict.fromkeys(images, ""), **files}.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        reading.listing = read_path(tmp_path / task, LabelSettings(**settings))
-        return {
-            e.source.relative_to(tmp_path).as_posix(): (e.label, e.split) if e.split else e.label
-            for e in reading.listing.examples
-        }
-
-    return reading
-
+from glimpsegym.envs.own.examples import Example, encode
+from glimpsegym.envs.own.layouts import format_1
 
 RIGHT = {"x/1.png": "007", "x/2.png": "NA", "x/é 3.png": "1e5"}
 CLEAN = "image,label\n" + "".join(f"{image},{label}\n" for image, label in RIGHT.items())
@@ -107,7 +89,7 @@ def test_quotes_and_commas_stay_in_a_label(read, name, head, spell):
 
 def test_one_quoted_label_in_a_tsv_keeps_its_quotes_unless_a_spreadsheet_needed_them(read):
     table = "image\tlabel\n1.png\t{}\n2.png\tB"
-    assert read([], {"t.tsv": table.format('"AC"')}, "t.tsv")["1.png"] == '"AC"'
+    assert read(["1.png", "2.png"], {"t.tsv": table.format('"AC"')}, "t.tsv")["1.png"] == '"AC"'
     assert read([], {"t.tsv": table.format('"7"""')}, "t.tsv")["1.png"] == '7"'
 
 
@@ -117,8 +99,8 @@ def test_one_quoted_label_in_a_tsv_keeps_its_quotes_unless_a_spreadsheet_needed_
         ("foto,wort\na.png,x", "task.image_column"),
         ("id,has_cactus\na.png,1", "task.label_column=has_cactus"),
         ("file,class,text\na.png,x,y", "label_column=text or .*label_column=class"),
-        ("image,label\na.png,x\nb.png,", "line 3: the label is empty"),
-        ("a.png x\nb.png", "line 2: the label is empty"),
+        ("image,class\na.png,x\nb.png,\nc.png,x", "line 3: the label is empty"),
+        ("a.png x\nb.png\nc.png x", "line 2: the label is empty"),
         ("image,label\na.png,1,5", "line 2: more cells"),
         ("image,label\na.png,AC,\nb.png,B", "line 2: more cells"),
         ("image,label,split\na.png,AC,,\nb.png,B,", "line 2: more cells"),
@@ -135,19 +117,27 @@ def test_one_quoted_label_in_a_tsv_keeps_its_quotes_unless_a_spreadsheet_needed_
         ("a.png 1 2 30 40 7\nb.png 5 6 70 80 3", "task.columns="),
         ('a.png\t[{"transcription": "A", "points": [[1, 2], [3, 4]]}]', "more than a label"),
         ("image,label\na.png," + "x" * 257, "the limit is 256"),
-        ("image,label\n" + "".join(f"{n}.png,{chr(0x4E00 + n)}\n" for n in range(20_001)), "limit is 20,000"),
     ],
     ids=lambda value: value[:24],
 )
 def test_a_bad_table_gets_a_message_that_names_the_cause(tmp_path, text, message):
+    for name in "abc":
+        (tmp_path / f"{name}.png").touch()
     (tmp_path / "t.csv").write_text(text, encoding="utf-8")
     with pytest.raises(UsageError, match=message):
         make_task(tmp_path / "t.csv")
 
 
+def test_too_many_symbols_are_refused():
+    with pytest.raises(UsageError, match="limit is 20,000"):
+        encode([Example(None, chr(0x4E00 + n)) for n in range(20_001)], text=True)
+
+
 def test_columns_can_be_named_and_mangled_labels_get_a_warning(read, capsys):
     files = {"t.csv": "Foto Nr,Wort\na.png,1.23E+07"}
-    assert read([], files, "t.csv", image_column="foto nr", label_column="wort") == {"a.png": "1.23E+07"}
+    assert read(["a.png"], files, "t.csv", image_column="foto nr", label_column="wort") == {
+        "a.png": "1.23E+07"
+    }
     assert "spreadsheet" in capsys.readouterr().err
 
 
@@ -194,8 +184,9 @@ def test_a_namesake_never_stands_in_for_the_image_that_a_row_means(read):
     files = dict.fromkeys(("labels.csv", "train.csv"), "id,label\n1,a\n2,b\n3,c")
     with pytest.raises(UsageError, match=r"may be test/1\.png, train/1\.png.*task\.image_folder"):
         read(images, files, "labels.csv")
-    assert [*read(images, files, "labels.csv", image_folder="train")] == [*images[:2], "train/3"]
-    assert [*read(images, files, "train.csv")] == [*images[:2], "3"]  # which is then reported as missing
+    assert [*read(images, files, "labels.csv", image_folder="train", bad_rows="skip")] == images[:2]
+    with pytest.raises(UsageError, match="line 4: the image 3 is missing"):
+        read(images, files, "train.csv")
 
 
 def test_label_files_that_disagree_are_refused_until_one_is_chosen(read):
@@ -217,7 +208,9 @@ PETS = {f"{kind}/{n}.png": kind for kind in ("cat", "dog") for n in range(4)}
         {"metadata.csv": "file_name,width\n" + "".join(f"{image},{n}\n" for n, image in enumerate(PETS))},
         {"train.txt": "".join(f"{image} {int(kind == 'dog')}\n" for image, kind in PETS.items())},
         {"train.txt": "\n".join(PETS)},
-        {image.replace(".png", ".txt"): f"a photo of {image}" for image in PETS},
+        {"list.txt": "".join(f"{image} {int(kind == 'dog')}\n" for image, kind in PETS.items())},
+        {"info.csv": "file,Tier\n" + "".join(f"{image},{kind.upper()}\n" for image, kind in PETS.items())},
+        {"show.py": "show('cat/1.png')", "loss.csv": "epoch,loss\n1,0.5\n2,0.4"},
     ],
     ids=lambda files: next(iter(files)),
 )
@@ -238,11 +231,6 @@ def test_a_label_file_wins_over_folders_if_it_names_every_image(read):
 def test_names_are_labels_only_if_no_file_may_hold_others(read):
     right = {"3fK9a.png": "3fK9a", "xQ7.png": "xQ7"}
     assert read(right, {"labels.txt": "3\nf\nK", "README.txt": "3fK9a.png is an example"}) == right
-    others = {
-        "scrape.txt": "got 3fK9a.png fine\ngot xQ7.png fine",
-        "folds.json": '{"a": ["xQ7.png"], "b": []}',
-    }
-    assert read(right, others) == right
     with pytest.raises(UsageError, match=r"(?s)may be in labels\.xlsx.*task\.labels_from=names"):
         read(right, {"labels.xlsx": "PK"})
     assert read(right, {}, labels_from="names") == right

@@ -241,6 +241,58 @@ def test_yolo_splits_may_be_lists(tmp_path):
     ]
 
 
+def test_a_data_yaml_without_names_gives_its_splits_and_its_number_of_classes(tmp_path):
+    files = {"data.yaml": "train: a/images\nval: b/images\nnc: 2"}
+    for part in "ab":
+        files |= (
+            {f"{part}/images/{name}": "" for name in PHOTOS}
+            | as_yolo(PHOTOS, folder=f"{part}/labels/")
+            | files
+        )
+    examples = read_path(write(tmp_path, files), LabelSettings()).examples
+    assert [(e.split, e.label) for e in examples] == [
+        (s, c) for s in ("train", "val") for c in ("0", "none", "0", "1")
+    ]
+    with pytest.raises(UsageError, match=r"the class 2 is not in .*data\.yaml"):
+        read_path(write(tmp_path, {"a/labels/0.txt": "2 0.5 0.5 0.1 0.1"}), LabelSettings())
+
+
+@pytest.mark.parametrize(
+    ("lists", "splits"),
+    [
+        ({"trainval": "013", "test": "2"}, ["train", "train", "test", "train"]),
+        ({"trainval": "013", "train": "01", "val": "3", "test": "2"}, ["train", "train", "test", "val"]),
+        (
+            {"trainval": "013", "test": "2", "no_test": "0123", "../Layout/val": ""},
+            ["train", "train", "test", "train"],
+        ),
+    ],
+)
+def test_voc_keeps_its_standard_splits(tmp_path, lists, splits):
+    read(
+        tmp_path,
+        as_voc(PHOTOS) | {f"ImageSets/Main/{name}.txt": "\n".join(ids) for name, ids in lists.items()},
+        labels_from="files",
+    )
+    assert [e.split for e in read_path(tmp_path, LabelSettings(labels_from="files")).examples] == splits
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        as_yolo(PHOTOS) | {"labels/2.txt": "0 0.5 0.5 0.1 0.1\n7 0.5 0.5 0.1 0.1"},
+        as_voc(PHOTOS) | {"Annotations/2.xml": "<annotation>"},
+        as_coco(PHOTOS | {"2.png": [("no", 1, 1, 4, 4), ("no", 1, 1, -4, 4)]}),
+        as_cells(PHOTOS | {"2.png": [("no", 1, 1, 4)]}),
+    ],
+    ids=["yolo", "voc", "coco", "table"],
+)
+def test_a_photo_with_a_bad_object_is_named_or_left_out_whole(tmp_path, files):
+    with pytest.raises(UsageError, match=r"(?s)(2\.(txt|xml|png)|line 4).*task\.bad_rows=skip"):
+        read(tmp_path, files)
+    assert read(tmp_path, files, bad_rows="skip", **UNLISTED) == RIGHT[:2] + RIGHT[3:]
+
+
 def test_a_column_for_each_class_gives_the_class_that_is_marked(tmp_path):
     write(
         tmp_path, {"a.png": "", "b.png": "", "_classes.csv": "filename, cat, dog\na.png, 0, 1\nb.png, 1, 0"}
@@ -257,7 +309,7 @@ def test_a_column_for_each_class_gives_the_class_that_is_marked(tmp_path):
         (as_coco(PHOTOS, size=(32, 64)), "are for 32x64 pixels, but upright it has 64x32"),
         ({"coco.json": '{"images": [{"file_name": "0.png"}], "annotations": []}'}, "has no 'id'"),
         ({"coco.json": '{"images": [{"file_name": "0.png"}],\n'}, "line 2 is not JSON"),
-        (as_voc(PHOTOS) | {"Annotations/2.xml": "<annotation>"}, r"2\.xml cannot be read"),
+        (as_voc(PHOTOS) | {"Annotations/2.xml": "<annotation>"}, r"2\.xml: it cannot be read"),
         (
             {"t.csv": "image,xmin,ymin,xmax,ymax\n0.png,1,1,5,5\n2.png,1,1,5,5"},
             r"'object'.*task\.unlisted=none",
@@ -304,7 +356,8 @@ def test_boxes_given_in_python_follow_the_format_too():
 def test_text_needs_a_box_for_each_character_and_one_round_it_all_is_not_used(tmp_path):
     def table(boxes):
         rows = [f"{n}.png,T{n:02},{boxes(n)}" for n in range(20)]
-        return write(tmp_path, {"t.csv": "\n".join(["image,label,boxes", *rows])}) / "t.csv"
+        images = {f"{n}.png": "" for n in range(20)}
+        return write(tmp_path, images | {"t.csv": "\n".join(["image,label,boxes", *rows])}) / "t.csv"
 
     with pytest.raises(UsageError, match=r"7\.png has 2 boxes for 3 symbols"):
         make_task(table(lambda n: "|".join(["1 2 3 4"] * (3 - (n == 7)))))

@@ -195,6 +195,8 @@ def test_the_settings_that_a_refusal_names_settle_it(tmp_path):
 
 
 WORDS = [a + b + c for a in ("ba", "lo", "mi", "tu", "ke") for b in "dfglmn" for c in ("a", "en", "is", "or")]
+NAMES = ["shrimp", "crab", "lynx", "moth", "wolf", "shark", "skunk", "finch", "thrush", "swift", "hawk"]
+NAMES += ["stork", "trout", "sloth", "frog", "wasp", "squid", "crow", "gnat", "clam"]
 
 
 @pytest.mark.parametrize(
@@ -202,12 +204,17 @@ WORDS = [a + b + c for a in ("ba", "lo", "mi", "tu", "ke") for b in "dfglmn" for
     [
         (["AB12", "CD34", "EF56"] * 20, False),
         (WORDS * 3, False),
+        ((NAMES * 2)[:39], False),
+        (NAMES + NAMES[:5], None),
+        (NAMES + NAMES[:1] * 19, None),
+        ([name.upper() for name in (NAMES * 2)[:39]], None),
+        (codes(100) + codes(25), True),
         ([f"n0{n * 977}" for n in range(200)] * 3, False),
         ([str(n) for n in range(43)] * 3, False),
         (codes(30) * 20, False),
         (codes(30), True),
-        (codes(300, "0123456789") * 3, True),
-        ([f"{n:03}" for n in range(1000)] * 3, True),
+        (codes(300, "0123456789") * 3, None),
+        ([f"{n:03}" for n in range(1000)] * 3, None),
         ([str(n) for n in range(1, 103)] * 10, None),
         (codes(60) * 3, None),
         (codes(2000, "אבגדה", 4) * 3, None),

@@ -13,21 +13,25 @@ from ...usage.errors import UsageError
 from ..examples import Example, LabelSettings, Listing, listed
 from ..images import EXTENSIONS, find_images, passed_over
 from .conventions import as_declared, check_boxes
-from .folders import Tree, read_tree
+from .folders import Place, Tree, instead, paths_hold_labels, read_tree
 from .gathering import NONE, gather, map_classes
+from .groups import with_groups
 from .kinds import is_text
 from .label_files import JSON, TABLES, find_sheets, read_file
+from .lexicon import looked_up
 from .locating import Shelf
-from .sheets import NoLabels, Row, Sheet, is_image
+from .masks import without_masks
+from .other_files import agreement, read_others, with_listed_splits
+from .sheets import Row, Sheet, is_image
+from .split_names import settle_eval
 from .yolo import read_config
 
 if TYPE_CHECKING:
     from ...scenes import TaskSpec
 
-__all__ = ["check_boxes", "format_1", "listing_of", "read_path"]
+__all__ = ["check_boxes", "format_1", "format_2", "listing_of", "read_path"]
 
 _BESIDE_IMAGES = re.compile(r"(?i)(annotations?|labels?|meta(data)?|lists?|csvs?|jsons?|splits?)")
-_AGREEMENT = 0.9
 
 
 def read_path(path: Path, settings: LabelSettings) -> Listing:
@@ -59,14 +63,31 @@ def listing_of(examples: Sequence[Example], settings: LabelSettings) -> Listing:
 
 def format_1(settings: dict[str, Any], spec: "TaskSpec") -> dict[str, Any]:
     """The settings under which the images of a format 1 run keep their labels, boxes and splits."""
-    labels = settings.get("labels", "auto")
-    if labels == "auto":
-        labels = "text" if spec.sequence else "classes"
-    return {
+    kept = format_2(settings, spec)
+    labels = kept["labels"] if kept["labels"] != "auto" else "classes"
+    return kept | {
         "labels": labels,
         "labels_from": "names" if labels == "text" else "folders",
         "box_format": "xywh" if spec.boxes else "ignore",
         "path_splits": False,
+    }
+
+
+def format_2(settings: dict[str, Any], spec: "TaskSpec") -> dict[str, Any]:
+    """The settings under which the images of a format 2 run keep their labels, boxes, splits and groups."""
+    labels = settings.get("labels", "auto")
+    if labels == "auto" and spec.sequence:
+        labels = "text"
+    elif labels == "auto" and any(len(name) > 1 for name in spec.alphabet):  # one character may be either
+        labels = "classes"
+    return {
+        "labels": labels,
+        "other_files": "ignore",
+        "class_level": 1,
+        "masks": "keep",
+        "groups": "none",
+        "group_column": settings.get("group_column", "group"),
+        "eval_split": "val",
     }
 
 
@@ -81,8 +102,9 @@ def _read_label_file(file: Path, settings: LabelSettings) -> Listing:
     passed = _passed_over(filter(os.path.isfile, sorted(rest - beside)))
     if settings.unlisted == NONE:
         beside.update(map(str, find_images(root).images))
-    listing = gather([sheet], root, list(beside), settings)
-    return listing._replace(notes=listing.notes + passed)
+    sheets = looked_up([sheet], root, sorted(map(str, file.parent.glob("*.txt"))), settings)
+    listing = gather(sheets, root, without_masks(list(beside), root, settings)[0], settings)
+    return _settled(listing._replace(notes=listing.notes + passed), root, {}, sheets, settings)
 
 
 def _read_folder(root: Path, settings: LabelSettings, config: Path | None = None) -> Listing:
@@ -92,42 +114,66 @@ def _read_folder(root: Path, settings: LabelSettings, config: Path | None = None
         raise UsageError(
             f"there are no images in {root} (looked for {' '.join(sorted(EXTENSIONS))}). {others}"
         )
-    tree, files = Tree(root, found.images, settings), found.rest
+    images, notes = without_masks(found.images, root, settings)
+    tree, shelf, files = Tree(root, images, settings), Shelf(root, images), found.rest
     if config:
         rivals = (".yaml", ".yml", ".csv", ".tsv", *JSON)
         files = [file for file in files if not file.lower().endswith(rivals)] + [str(config)]
-    sheets, read = _find_sheets(tree, files, settings)
-    notes = []
-    if sheets and not _folders_say_it(tree, sheets, settings):
-        listing = gather(sheets, root, [str(image) for image in found.images], settings)
+    sheets, read = _find_sheets(tree, files, shelf, settings)
+    by_files = bool(sheets) and not _folders_say_it(tree, sheets, settings)
+    if by_files:
+        sheets = looked_up(sheets, root, [file for file in files if file not in read], settings)
+    others = read_others(
+        tree, [f for f in files if f not in read], sheets if by_files else [], shelf, settings
+    )
+    if by_files:
+        listing = gather(sheets, root, [str(image) for image in images], settings)
     else:
         listing = read_tree(tree, _for_map(settings))
-        if left := len(found.images) - len(listing.examples):
+        if left := len(images) - len(listing.examples):
             notes.append(f"{left:,} images outside the split folders have no label, and are left out.")
         if sheets:
             notes.append(
                 f"{sheets[0].name} gives the same classes. To read it, --set task.labels_from=files."
             )
-        listing, read = _mapped(listing, settings), set()
+        listing = _mapped(listing, settings)
+        others += sheets if settings.other_files == "check" else []
+    read |= {str(root / sheet.name) for sheet in others}
+    listing = with_listed_splits(listing, others, settings)
+    places = tree.places if _folders_are_classes(tree, listing) else {}
+    listing = _settled(listing, root, places, [*sheets, *others] if by_files else others, settings)
     return listing._replace(
         notes=listing.notes + notes + _passed_over(f for f in found.rest if f not in read)
     )
 
 
-def _find_sheets(tree: Tree, files: list[str], settings: LabelSettings) -> tuple[list[Sheet], set[str]]:
+def _settled(
+    listing: Listing, root: Path, places: dict[str, Place], sheets: Sequence[Sheet], settings: LabelSettings
+) -> Listing:
+    listing = listing._replace(examples=settle_eval(listing.examples, settings))
+    return with_groups(listing, root, places, sheets, settings)
+
+
+def _folders_are_classes(tree: Tree, listing: Listing) -> bool:
+    """Whether each class folder holds one label, wherever the labels came from."""
+    if not tree.sorted_by_class or not any(place.others for place in tree.places.values()):
+        return False
+    homes = {(str(example.source).rpartition(os.sep)[0], example.label) for example in listing.examples}
+    labels = {(tree.places[home].label, label) for home, label in homes if home in tree.places}
+    return len(labels) == len(dict(labels))
+
+
+def _find_sheets(
+    tree: Tree, files: list[str], shelf: Shelf, settings: LabelSettings
+) -> tuple[list[Sheet], set[str]]:
     if settings.labels_from in ("folders", "names"):
         return [], set()
     try:
-        sheets, read = find_sheets(tree, files, settings)
+        sheets, read = find_sheets(tree, files, shelf, settings)
     except UsageError as error:
-        if settings.labels_from != "auto" or not _paths_hold_labels(tree):
+        if settings.labels_from != "auto":
             raise
-        if isinstance(error, NoLabels) and settings.labels == "text":
-            return [], set()
-        other = "folders" if tree.sorted_by_class else "names"
-        raise UsageError(
-            f"{error}\nTo label by the {other} instead, --set task.labels_from={other}"
-        ) from None
+        raise UsageError(f"{error}{instead(tree)}") from None
     if not sheets and settings.labels_from != "auto":
         raise UsageError(
             f"task.labels_from={settings.labels_from} finds no labels in {tree.root}: give folders, names, "
@@ -136,33 +182,18 @@ def _find_sheets(tree: Tree, files: list[str], settings: LabelSettings) -> tuple
     return sheets, read
 
 
-def _paths_hold_labels(tree: Tree) -> bool:
-    try:
-        read_tree(tree, LabelSettings())
-    except UsageError:
-        return False
-    return True
-
-
 def _folders_say_it(tree: Tree, sheets: Sequence[Sheet], settings: LabelSettings) -> bool:
     """Whether the label files only number the class folders, or repeat a part of them."""
     if not tree.sorted_by_class or settings.labels_from != "auto":
         return False
-    labels: dict[str, Counter[str]] = {}
     rows = [row for sheet in sheets for row in sheet.rows]
-    for row in rows:
-        if row.label and (place := tree.places.get(row.image.rpartition(os.sep)[0])) and place.label:
-            labels.setdefault(place.label, Counter())[row.label] += 1
-    usual = {folder: counts.most_common(1)[0] for folder, counts in labels.items()}
-    agree = len({label for label, _ in usual.values()}) == len(usual) and all(
-        count >= _AGREEMENT * labels[folder].total() for folder, (_, count) in usual.items()
-    )
+    usual = agreement(tree, ((row.image, row.label) for row in rows))
     named = {row.image for row in rows}
     if all(str(image) in named for image in tree.images) or settings.unlisted != "auto":
-        renamed = any(label != folder for folder, (label, _) in usual.items())
-        asked_for = settings.class_map or "metadata" in sheets[0].name
-        return agree and renamed and not asked_for and _paths_hold_labels(tree)
-    if not agree:
+        renamed = any(label != folder for folder, label in (usual or {}).items())
+        asked_for = settings.class_map or settings.lexicon or "metadata" in sheets[0].name
+        return renamed and not asked_for and paths_hold_labels(tree)
+    if usual is None:
         raise UsageError(
             f"the labels of {tree.root} may be its folders' names, or in {sheets[0].name}, which leaves some "
             "images out: say which, with --set task.labels_from=folders or --set task.labels_from=files"

@@ -6,7 +6,7 @@ from typing import Any
 from ...usage.errors import UsageError
 from ..examples import LabelSettings
 from .conventions import are_shares, convention, to_box
-from .sheets import NoLabels, Row, Sheet
+from .sheets import NoLabels, OnlyNames, Row, Sheet
 
 
 def read_coco(file: Path, coco: dict[str, Any], settings: LabelSettings) -> Sheet:
@@ -17,19 +17,24 @@ def read_coco(file: Path, coco: dict[str, Any], settings: LabelSettings) -> Shee
         if len(images) < len(coco["images"]):
             raise ValueError("two images have one id")
         if not any("category_id" in annotation for annotation in coco.get("annotations", ())):
-            raise NoLabels("no annotation has a category")
+            refusal = NoLabels if coco.get("annotations") else OnlyNames
+            raise refusal(f"{file} gives no labels: no annotation has a category")
         rows = list(images.values())
         for annotation in coco["annotations"]:
             image, kind = annotation["image_id"], annotation["category_id"]
-            if image not in images or (names and kind not in names):
-                raise ValueError(
-                    f"an annotation has the image {image} and the category {kind}, and one is not listed"
-                )
-            given = settings.box_format != "ignore" and annotation.get("bbox")
-            boxes = to_box(given, convention(settings), flat=True) if given else ()
-            rows.append(images[image]._replace(label=names.get(kind, kind), boxes=boxes))
-    except NoLabels as error:
-        raise NoLabels(f"{file} gives no labels: {error}") from None
+            if image not in images:
+                rows.append(Row("", "", fault=f"an annotation has the image {image}, which is not listed"))
+                continue
+            try:
+                if names and kind not in names:
+                    raise ValueError(f"the category {kind} is not listed")
+                given = settings.box_format != "ignore" and annotation.get("bbox")
+                boxes = to_box(given, convention(settings), flat=True) if given else ()
+                rows.append(images[image]._replace(label=names.get(kind, kind), boxes=boxes))
+            except ValueError as error:
+                rows.append(images[image]._replace(fault=str(error)))
+    except NoLabels:
+        raise
     except KeyError as error:
         raise UsageError(f"{file} is not complete COCO: an entry has no {error}") from None
     except (ValueError, TypeError, AttributeError, OverflowError) as error:

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from ...usage.console import notice
 from ...usage.errors import UsageError
-from ..examples import SPLITS, LabelSettings, listed
+from ..examples import LabelSettings, listed
 from .conventions import are_shares, boxes_in, convention, to_box
+from .groups import group_column, group_in
 from .kinds import Kind
-from .sheets import NoLabels, OnlyNames, Row, Sheet
+from .sheets import BLANK, NoLabels, OnlyNames, Row, Sheet
+from .split_names import NAMED
 
 Lines = list[tuple[int, list[str]]]
 """The rows of a table, each with the number of its line."""
@@ -30,7 +32,6 @@ _LABEL += [["target", "gt", "groundtruth", "answer"]]
 _OTHERS = {
     "boxes": ["boxes", "bboxes", "bbox", "box"],
     "split": ["split", "subset", "set", "dataset", "partition", "usage", "phase"],
-    "group": ["group"],
 }
 _BOXES = {
     "xyxy": "xmin ymin xmax ymax|minx miny maxx maxy|left top right bottom|"
@@ -38,6 +39,7 @@ _BOXES = {
     "cxcywh": "xcenter ycenter w h|centerx centery w h|cx cy w h|xc yc w h",
     "xywh": "x y w h|left top w h|xmin ymin w h|x1 y1 w h",
 }
+_NO_LABEL = re.compile(r"(image|img|file)?(width|height|bytes|format|url|licen[cs]e|md5|sha\d+)|unnamed\d+")
 _NO_NUMBER = ("", "nan", "na", "none", "null")
 _MANGLED = re.compile(r"[+-]?\d([.,]\d+)?E[+-]\d{2,}")  # what a spreadsheet makes of a long number
 
@@ -91,8 +93,12 @@ def _columns(file: Path, header: list[str], lines: Lines, settings: LabelSetting
             raise UsageError(f"{file} has no column {given!r}, which task.{role}_column names")
     if "split" in columns and keys[columns["split"]] != key(settings.split_column):  # `set` may mean anything
         values = {cell.casefold() for _, row in lines for cell in row[columns["split"] :][:1]}
-        if not values <= {"", *SPLITS}:
+        if not values <= {"", *NAMED}:
             del columns["split"]
+    if settings.group_column and key(settings.group_column) in keys:
+        columns["group"] = keys.index(key(settings.group_column))
+    elif settings.group_column not in ("", "group"):
+        raise UsageError(f"{file} has no column {settings.group_column!r}, which task.group_column names")
     for place in columns.values():
         if keys.count(keys[place]) > 1:
             raise UsageError(f"{file} has two columns named {header[place]!r}: rename one")
@@ -104,36 +110,54 @@ def read_rows(file: Path, header: list[str], lines: Lines, settings: LabelSettin
     keys = [key(name) for name in header]
     spelt = None if "boxes" in columns else _box_columns(keys)
     declared, corners = spelt or ("xywh", [])
-    _refuse_extra_cells(file, header, lines, columns.get("label"))
+    overfull = _with_extra_cells(header, lines, columns.get("label"))
     # Absent columns read the empty cell at the end.
-    lines = [(line, row + [""] * (len(header) - len(row) + 1)) for line, row in lines]
-    hint: Kind | None = None
+    lines = [(line, row[: len(header)] + [""] * max(1, len(header) - len(row) + 1)) for line, row in lines]
+    if not settings.group_column:
+        free = {place: name for place, name in enumerate(keys) if place not in columns.values()}
+        if (place := group_column(free, [row for _, row in lines], "label" in columns)) is not None:
+            columns["group"] = place
+    grouped = "group" in columns and (settings.group_column or settings.groups == "auto")
+    sheet = Sheet(file.name, [], header=header, grouped_by=header[columns["group"]] if grouped else "")
+    image, boxes, split = (columns.get(role, -1) for role in ("image", *_OTHERS))
+    group = columns["group"] if grouped else -1
+
+    def unlabelled(line: int, row: list[str]) -> Row:
+        name = row[group] if settings.group_column else group_in(row[group])
+        return Row(row[image], "", (), NAMED.get(row[split].casefold()), name or None, None, line)
+
+    hint: Kind | None = "classes"
     if "label" in columns:
-        name = keys[columns["label"]]
-        hint = "text" if name in _TEXT else "classes" if name in _CLASSES + _IDS else None
+        label = columns["label"]
+        hint = "text" if keys[label] in _TEXT else "classes" if keys[label] in _CLASSES + _IDS else None
     else:
-        lines, hint = _with_labels(file, header, lines, columns, corners, settings), "classes"
-        columns["label"] = -2
-    image, label, boxes, split, group = (columns.get(role, -1) for role in ("image", "label", *_OTHERS))
+        others = [p for p, name in enumerate(header) if name and p not in {*columns.values(), *corners}]
+        places = corners or [boxes] * ("boxes" in columns)
+        labelled = settings.label_column == "label" and _with_labels(header, lines, others, places)
+        if not labelled:
+            cells = {header[place]: [row[place] for _, row in lines] for place in others}
+            raise _no_labels(
+                file, sheet._replace(rows=[unlabelled(*each) for each in lines]), cells, settings
+            )
+        lines, label = labelled, -2
     if not any(row[label] for _, row in lines):
-        raise NoLabels(
-            f"{file}, line {lines[0][0]}: the label is empty" if lines else f"{file} lists no images"
-        )
+        message = f"{file}, line {lines[0][0]}: {BLANK}" if lines else f"{file} lists no images"
+        raise OnlyNames(message, sheet._replace(rows=[unlabelled(*each) for each in lines]))
     given = any(row[place] for _, row in lines for place in corners or [boxes])
-    boxed, order, rows = given and settings.box_format != "ignore", convention(settings, declared), []
+    boxed, order, rows = given and settings.box_format != "ignore", convention(settings, declared), sheet.rows
     for line, row in lines:
+        found, fault = (), ""
         try:
-            found = ()
+            if line in overfull:
+                raise ValueError("more cells than headers; quote a cell that holds the separator")
             if boxed and corners and any(row[place].casefold() not in _NO_NUMBER for place in corners):
                 found = to_box([row[place] for place in corners], order)
             elif boxed and row[boxes].casefold() not in _NO_NUMBER:
                 found = boxes_in(row[boxes], order)
             _check_cells(row[image], row[label], row[split], empty_is_none=given and not found)
-            rows.append(
-                Row(row[image], row[label], found, SPLITS.get(row[split].casefold()), row[group] or None)
-            )
         except ValueError as error:
-            raise UsageError(f"{file}, line {line}: {error}") from None
+            fault = str(error)
+        rows.append(Row(row[image], row[label], found, *unlabelled(line, row)[3:-1], fault))
     if mangled := [row.label for row in rows if _MANGLED.fullmatch(row.label)]:
         notice(
             f"Warning: a spreadsheet seems to have turned labels into numbers: {listed(mangled)}. They are "
@@ -141,51 +165,48 @@ def read_rows(file: Path, header: list[str], lines: Lines, settings: LabelSettin
         )
     # Bare `x y w h` below 1 may be corners or centres, so only the user can vouch for those.
     shares = boxed and (declared, settings.box_format) != ("xywh", "auto") and are_shares(rows)
-    return Sheet(file.name, rows, hint, boxed, boxed and bool(corners), shares)
+    return sheet._replace(hint=hint, boxed=boxed, objects=boxed and bool(corners), shares=shares)
 
 
-def _refuse_extra_cells(file: Path, header: list[str], lines: Lines, label: int | None) -> None:
+def _with_extra_cells(header: list[str], lines: Lines, label: int | None) -> set[int]:
     """Empty ones are harmless if every row has them, or if they cannot end a label such as `AC,`."""
     width = max(len(header), min((len(row) for _, row in lines), default=0))
-    for line, row in lines:
-        cut = len(row) > width and label is not None and not row[label + 1]
-        if cut or any(row[len(header) :]):
-            raise UsageError(
-                f"{file}, line {line}: more cells than headers; quote a cell that holds the separator"
-            )
+    return {
+        line
+        for line, row in lines
+        if any(row[len(header) :]) or (len(row) > width and label is not None and not row[label + 1])
+    }
 
 
-def _with_labels(
-    file: Path,
-    header: list[str],
-    lines: Lines,
-    columns: dict[str, int],
-    corners: list[int],
-    settings: LabelSettings,
-) -> Lines:
+def _with_labels(header: list[str], lines: Lines, others: list[int], boxes: list[int]) -> Lines | None:
     """Appends the label of a table that has a column of 0 and 1 for each class, or nothing but boxes."""
-    others = [
-        place for place, name in enumerate(header) if name and place not in {*columns.values(), *corners}
-    ]
-    if settings.label_column == "label":
-        places = corners or [place for role, place in columns.items() if role == "boxes"]
-        if places and all(key(header[place]) in ("", "width", "height") for place in others):
-            return [(n, [*row, "object" if row[places[0]].strip("[] ") else "", ""]) for n, row in lines]
-        if len(others) > 1 and all(row[p] in ("0", "1", "0.0", "1.0") for _, row in lines for p in others):
-            marked = [(n, row, [header[p] for p in others if row[p][0] == "1"]) for n, row in lines]
-            return [(n, [*row, name, ""]) for n, row, names in marked for name in names or ["none"]]
-    if not others:
-        raise OnlyNames(f"{file} names images, but gives no labels: add a `label` column")
-    raise NoLabels(
-        f"{file} has no column {settings.label_column!r} (it has {listed([*filter(None, header)])}): "
-        f"name the one with the labels, as in --set task.label_column={header[others[-1]]}"
+    if boxes and all(key(header[place]) in ("", "width", "height") for place in others):
+        return [(n, [*row, "object" if row[boxes[0]].strip("[] ") else "", ""]) for n, row in lines]
+    if len(others) > 1 and all(row[p] in ("0", "1", "0.0", "1.0") for _, row in lines for p in others):
+        marked = [(n, row, [header[p] for p in others if row[p][0] == "1"]) for n, row in lines]
+        return [(n, [*row, name, ""]) for n, row, names in marked for name in names or ["none"]]
+    return None
+
+
+def _no_labels(file: Path, sheet: Sheet, cells: dict[str, list[str]], settings: LabelSettings) -> NoLabels:
+    """`cells` are those of the columns that were not understood."""
+    unknown = {name: column for name, column in cells.items() if not _NO_LABEL.fullmatch(key(name))}
+    if not unknown:
+        return OnlyNames(f"{file} names images, but gives no labels: add a `label` column", sheet)
+    return NoLabels(
+        f"{file} has no column {settings.label_column!r} (it has {listed([*filter(None, sheet.header)])}): "
+        f"name the one with the labels, as in --set task.label_column={[*unknown][-1]}",
+        sheet,
+        unknown,
     )
 
 
 def _check_cells(image: str, label: str, split: str, empty_is_none: bool) -> None:
-    if not image or not (label or empty_is_none):
-        raise ValueError(f"the {'label' if image else 'image'} is empty: fill it in, or remove the row")
+    if not image:
+        raise ValueError("the image is empty")
     if len((image + label).splitlines()) > 1:
         raise ValueError("a cell runs over several lines: look for a stray quote")
-    if split and split.casefold() not in SPLITS:
+    if split and split.casefold() not in NAMED:
         raise ValueError(f"the split {split!r} is not train, val or test")
+    if not label and not empty_is_none:
+        raise ValueError(BLANK)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...usage.errors import UsageError
 from ..examples import Example, LabelSettings, Listing, listed
 from . import filenames
+from .groups import names_a_group
 from .kinds import is_text
 from .split_names import split_folders, words
 
@@ -26,6 +28,8 @@ class Place(NamedTuple):
     split: "SplitName | None"
     label: str
     """The class folder, if there is one."""
+    others: tuple[str, ...] = ()
+    """The other folders on the way: those above the class, or else those below it."""
 
 
 class Tree:
@@ -38,15 +42,18 @@ class Tree:
         splits = split_folders(_tops(below))
         self.places: dict[str, Place] = {}
         """Folders outside the split folders have none."""
+        level = max(settings.class_level, 1)
         if not splits:
             inner = split_folders({parts[1] if parts[1:] else "" for parts in below.values()})
             nested = settings.labels_from == "auto" and all(p[1:] and p[1] in inner for p in below.values())
             for home, parts in below.items():  # cat/train/1.png
-                self.places[home] = Place(inner[parts[1]] if nested else None, parts[0] if parts else "")
+                self.places[home] = _place(
+                    inner[parts[1]] if nested else None, parts[:1] + parts[1 + nested :], level
+                )
         for name in sorted(splits, key=lambda name: splits[name] != "train"):
             inside = {home: parts[1:] for home, parts in below.items() if parts[:1] == (name,)}
-            for home, parts in _unwrap(inside, self.classes).items():
-                self.places[home] = Place(splits[name], parts[0] if parts else "")
+            for home, parts in _unwrap(inside, self.classes, keep=level).items():
+                self.places[home] = _place(splits[name], parts, level)
         self._below = below
 
     @property
@@ -67,13 +74,19 @@ class Tree:
         return listed([image.relative_to(self.root) for image in images[:most]] + images[most:], most)
 
 
+def _place(split: "SplitName | None", parts: tuple[str, ...], level: int) -> Place:
+    if len(parts) < level:
+        return Place(split, "")
+    return Place(split, parts[level - 1], parts[: level - 1] or parts[level:])
+
+
 def _tops(below: Below) -> set[str]:
     return {parts[0] for parts in below.values() if parts}
 
 
-def _unwrap(below: Below, classes: Collection[str] = ()) -> Below:
+def _unwrap(below: Below, classes: Collection[str] = (), keep: int = 1) -> Below:
     """Takes off the folders that only wrap the rest: a lone one, or `part1` and `part2` round the classes."""
-    while tops := _tops(below):
+    while (tops := _tops(below)) and (keep == 1 or all(len(parts) > keep for parts in below.values())):
         batches = all(map(_BATCH.fullmatch, tops)) and all(len(parts) > 1 for parts in below.values())
         if not batches and (len(tops) > 1 or tops <= {*classes}):
             break
@@ -90,11 +103,29 @@ def read_tree(tree: Tree, settings: LabelSettings) -> Listing:
             f"{tree.root} has split folders, and images outside them: move or remove {tree.shown(strays)}"
         )
     examples = [Example(i, p.label, None, p.split) for i, p in zip(tree.images, places, strict=True) if p]
+    if settings.class_level > 1 and not any(example.label for example in examples):
+        raise UsageError(f"no image of {tree.root} lies as many folders deep as task.class_level says")
     by_name = settings.labels_from == "names" or (settings.labels, settings.labels_from) == ("text", "auto")
     if tree.classes and not by_name:
         _check_class_folders(tree, examples, settings)
+        if not settings.class_level:
+            _check_level(tree)
         return Listing(examples, settings.labels == "text", ["Labels are the names of the images' folders."])
     return _read_names(tree, examples, settings)
+
+
+def paths_hold_labels(tree: Tree) -> bool:
+    try:
+        read_tree(tree, LabelSettings(class_level=1))
+    except UsageError:
+        return False
+    return True
+
+
+def instead(tree: Tree) -> str:
+    """A second line for the refusal of a label file, if the paths could stand in for it."""
+    other = "folders" if tree.sorted_by_class else "names"
+    return f"\nTo label by the {other} instead, --set task.labels_from={other}" * paths_hold_labels(tree)
 
 
 def _check_class_folders(tree: Tree, examples: list[Example], settings: LabelSettings) -> None:
@@ -118,6 +149,27 @@ def _check_class_folders(tree: Tree, examples: list[Example], settings: LabelSet
         )
 
 
+def _check_level(tree: Tree) -> None:
+    """Names that recur in one folder after another may be the classes, as in `patient/0` and `patient/1`."""
+    nested = {(place.label, *place.others) for place in tree.places.values() if place.others}
+    for level in range(1, max(map(len, nested), default=0)):
+        pairs = {(parts[0], parts[level]) for parts in nested if parts[level:]}
+        inner = Counter(name for _, name in pairs)
+        recurring = [name for name, count in inner.items() if count > 1]
+        if len(inner) < 2 or sum(inner[name] for name in recurring) <= len(pairs) / 2:
+            continue
+        outnumbered = len(inner) < len(tree.classes)
+        numbered = (
+            all(re.fullmatch(r"\D+\d+", name) for name in inner) and not outnumbered
+        )  # litter1, litter2
+        if not numbered and not all(map(names_a_group, inner)) and (level == 1 or outnumbered):
+            raise UsageError(
+                f"the classes of {tree.root} may be the folders {listed(sorted(tree.classes), 3)}, or the "
+                f"folders {listed(sorted(inner), 3)} in them: say which, with --set task.class_level=1 or "
+                f"--set task.class_level={level + 1}"
+            )
+
+
 def _read_names(tree: Tree, examples: list[Example], settings: LabelSettings) -> Listing:
     stems = [example.source.name.rpartition(".")[0] for example in examples]
     labels = filenames.less_leading_serials([filenames.text_in_name(stem) for stem in stems])
@@ -135,7 +187,11 @@ def _read_names(tree: Tree, examples: list[Example], settings: LabelSettings) ->
             )
         labels, unique = numbered[0], False
         settings = settings.model_copy(update={"labels": "classes"}) if len(set(labels)) > 1 else settings
-    if settings.labels == "classes" and (what or unique) and settings.labels_from != "names":
+    if (
+        settings.labels == "classes"
+        and (what or (unique and apart > 0.5))
+        and settings.labels_from != "names"
+    ):
         folders = {Path(home).name for home in set(tree.homes)}
         if len(folders) == 1 and tree.homes[0] != str(tree.root):  # a class on its own, to be scored
             name = folders.pop()

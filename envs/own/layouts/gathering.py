@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path, PurePath
@@ -13,17 +14,19 @@ import numpy as np
 from ...usage.errors import UsageError
 from ..class_map import EXAMPLE, parse_class_map
 from ..examples import Example, LabelSettings, Listing, listed
-from .kinds import is_text
+from .faults import Faults
+from .kinds import is_text, refuse_tags
 from .sheets import Row, Sheet
-from .split_names import split_along
+from .split_names import HELD_OUT, split_along
 
 NONE = "none"
-_HELD_OUT = (None, "train", "val", "test")
 _EMPTY_FOLDER = re.compile(r"(?i)none|empty|backgrounds?|negatives?")
 
 
 def gather(sheets: Sequence[Sheet], root: Path, beside: Sequence[str], settings: LabelSettings) -> Listing:
     """`sheets` have whole paths. `beside` are the images that were found, whether they are listed or not."""
+    faults = Faults(root, settings)
+    sheets, blanks = faults.sift(sheets)
     sheets, notes = map_classes(sheets, settings)
     notes.insert(0, f"Labels are from {listed(list(dict.fromkeys(sheet.name for sheet in sheets)), 4)}.")
     boxed = any(sheet.boxed for sheet in sheets) and settings.box_format != "ignore"
@@ -32,7 +35,7 @@ def gather(sheets: Sequence[Sheet], root: Path, beside: Sequence[str], settings:
         raise _several_labels(mixed, sheets, root)
     if mixed:
         notes.append(f"{len(mixed):,} images with several classes are left out.")
-    unlisted = [image for image in beside if image not in images and image not in mixed]
+    unlisted = [i for i in beside if i not in images and i not in mixed and i not in faults.reasons]
     if unlisted and settings.unlisted == "none":
         # Other sub-folders hold crops or samples.
         homes = {os.path.dirname(image) for image in images} | {str(root)}
@@ -53,16 +56,27 @@ def gather(sheets: Sequence[Sheet], root: Path, beside: Sequence[str], settings:
         images = dict(sorted(images.items(), key=lambda item: item[0]))
     if settings.path_splits:
         images = _with_folder_splits(images, root)
-    examples = [example for example in images.values() if example.label]
-    if not examples:
-        raise UsageError(f"no image of {root} is left with a label: {' '.join(notes[1:])}")
-    if all(sheet.ids is not None for sheet in sheets) and settings.labels == "auto":
-        return Listing(examples, False, notes)
-    text = is_text(examples, settings, "classes" if settings.class_map else sheets[0].hint)
-    if text and boxed and max(len(e.boxes) for e in examples) == 1 < max(len(e.label) for e in examples):  # type: ignore
+    labelled = [example for example in images.values() if example.label]
+    if not labelled:
+        faults.refuse(blanks)
+        raise UsageError(f"no image of {root} is left with a label: {' '.join(notes[1:] + faults.notes())}")
+    text = _are_texts(labelled, sheets, settings)
+    if text and boxed and max(len(e.boxes) for e in labelled) == 1 < max(len(e.label) for e in labelled):  # type: ignore
         notes.append("The boxes are not used: each holds a whole text, and not one character.")
-        examples = [example._replace(boxes=None) for example in examples]
-    return Listing(examples, text, notes)
+        images = {image: example._replace(boxes=None) for image, example in images.items()}
+    examples = faults.usable(images, blanks, sheets, text)
+    if empty := sum(not example.label for example in examples):
+        notes.append(f"{empty:,} images have an empty text.")
+    return Listing(examples, text, notes + faults.notes())
+
+
+def _are_texts(examples: Sequence[Example], sheets: Sequence[Sheet], settings: LabelSettings) -> bool:
+    if settings.labels == "auto":
+        if all(sheet.ids is not None for sheet in sheets):
+            return False
+        if sheets[0].hint != "text" and not settings.class_map and not sheets[0].objects:
+            refuse_tags(Counter(example.label for example in examples), sheets[0].name)
+    return is_text(examples, settings, "classes" if settings.class_map else sheets[0].hint)
 
 
 def _merge(sheets: Sequence[Sheet], boxed: bool) -> tuple[dict[str, Example], dict[str, list[str]]]:
@@ -94,7 +108,7 @@ def _merge(sheets: Sequence[Sheet], boxed: bool) -> tuple[dict[str, Example], di
                         f"--set task.labels_from={other}"
                     )
                 fuller = example if sheet.boxed and not len(earlier.boxes if boxed else ()) else earlier  # type: ignore
-                example = fuller._replace(split=max(earlier.split, row.split, key=_HELD_OUT.index))
+                example = fuller._replace(split=max(earlier.split, row.split, key=HELD_OUT.index))
             images[image] = example
     return images, mixed
 
@@ -109,7 +123,7 @@ def _joined(rows: list[Row], detected: bool) -> Row | list[str]:
     return rows[0]._replace(
         label=labels[0] if labels else "",
         boxes=tuple(dict.fromkeys(box for row in rows for box in row.boxes)),
-        split=max((row.split for row in rows), key=_HELD_OUT.index),
+        split=max((row.split for row in rows), key=HELD_OUT.index),
     )
 
 
@@ -160,7 +174,7 @@ def map_classes(sheets: Sequence[Sheet], settings: LabelSettings) -> tuple[list[
     ignored = sorted(
         (name for name, label in labels.items() if not label), key=lambda name: (len(name), name)
     )
-    if len(ignored) == len(labels):
+    if labels and len(ignored) == len(labels):
         raise UsageError(
             f"task.class_map names none of the classes {listed(ignored)}: write classes, a colon and their "
             f"label, as in {EXAMPLE}"

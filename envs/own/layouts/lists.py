@@ -9,10 +9,11 @@ from ...usage.errors import UsageError
 from ..examples import LabelSettings
 from .columns import Lines, image_column, key, label_columns, read_rows
 from .delimited import SEPARATORS, read_cells
-from .sheets import IMAGE_ENDING, NoLabels, OnlyNames, Sheet, is_image
+from .sheets import IMAGE_ENDING, NoLabels, OnlyNames, Row, Sheet, is_image
 
 _PATH = re.compile(rf"(.*?{IMAGE_ENDING})(?:\s+(.*))?")
 _AFTER_PATH = re.compile(rf'{IMAGE_ENDING}"?( *[{SEPARATORS}]| |$)')
+_ALTERNATIVES = re.compile(rf'\[((?: *"[^"]+{IMAGE_ENDING}" *,?)+)\]\t(.*)')
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _SAMPLE = 50
 
@@ -23,6 +24,8 @@ def read_list(file: Path, text: str, settings: LabelSettings) -> Sheet | None:
     lines = [(n, line) for n, line in lines if not _is_remark(line)]
     if not lines:
         return None
+    if several := {n: found for n, line in lines if (found := _ALTERNATIVES.fullmatch(line))}:
+        return _read_alternatives(file, lines, several, settings)
     header = re.split(r"\s*[,;|\s]\s*", settings.columns.strip()) if settings.columns else ["image", "label"]
     separator = _separator([line for _, line in lines[:_SAMPLE]])
     if separator == " ":
@@ -44,11 +47,16 @@ def read_list(file: Path, text: str, settings: LabelSettings) -> Sheet | None:
         return _read_named(file, header, rows, settings)
     first = rows[0][1]
     named = [any(map(is_image, row)) for _, row in rows[:_SAMPLE]]
+    if not named[0] and not any(row[1:] for _, row in rows):  # one column, perhaps under a header
+        named[0] = True
     # Without extensions, only a number tells a first row from a header.
     if not named[0] and (any(named) or not re.search(r"\d", first[0])):
         return None
     if not any(any(row[1:]) for _, row in rows):
-        raise OnlyNames(f"{file} names images, but gives no labels: put each one's text after its path")
+        raise OnlyNames(
+            f"{file} names images, but gives no labels: put each one's text after its path",
+            Sheet(file.name, [Row(row[0], "", line=n) for n, row in rows]),
+        )
     wide = sum(any(row[2:]) for _, row in rows) > len(rows) / 2
     if wide or (settings.labels != "text" and hold_boxes([" ".join(row[1:]) for _, row in rows[:_SAMPLE]])):
         raise NoLabels(
@@ -59,6 +67,20 @@ def read_list(file: Path, text: str, settings: LabelSettings) -> Sheet | None:
     if named[0] and not is_image(first[0]):
         header.reverse()
     return read_rows(file, header, rows, settings) if settings.label_column == "label" else None
+
+
+def _read_alternatives(
+    file: Path, lines: list[tuple[int, str]], several: dict[int, re.Match[str]], settings: LabelSettings
+) -> Sheet:
+    """PaddleOCR's `["1.jpg", "1b.jpg"]<TAB>text` gives several pictures of one text, which form a group."""
+    rows: Lines = []
+    for n, line in lines:
+        if n in several:
+            names = re.findall(r'"([^"]+)"', several[n][1])
+            rows += [(n, [name, several[n][2].strip(), names[0]]) for name in names]
+        else:
+            rows.append((n, [cell.strip() for cell in line.split("\t", 1)]))
+    return read_rows(file, ["image", "label", "group"], rows, settings)._replace(grouped_by="line")
 
 
 def hold_boxes(texts: Sequence[str]) -> bool:

@@ -10,7 +10,7 @@ from ...usage.errors import UsageError
 from ..examples import LabelSettings
 from .coco import read_coco
 from .columns import key, label_columns, read_rows
-from .sheets import NoLabels, Sheet, is_image, read_text
+from .sheets import BLANK, NoLabels, Sheet, is_image, read_text
 
 # Numbers stay as they are written, so that the label 1.50 keeps its zero.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
@@ -41,7 +41,12 @@ def read_json(file: Path, settings: LabelSettings) -> Sheet:
         for line, record in records
         for one in (_per_label(file, line, record, labels[0]) if labels else [record])
     ]
-    return read_rows(file, header, lines, settings)
+    sheet = read_rows(file, header, lines, settings)
+    absent = {line for line, record in records if labels and record.get(labels[0]) is None}  # unlike ""
+    for number, row in enumerate(sheet.rows):
+        if row.fault == BLANK and row.line in absent:
+            sheet.rows[number] = row._replace(fault="there is no label")
+    return sheet
 
 
 def _values(file: Path, text: str) -> Iterator[tuple[int, Any]]:

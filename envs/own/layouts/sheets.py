@@ -1,5 +1,6 @@
 """What every reader of label files gives: rows, each about an image or one object in it."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 Box = tuple[float, float, float, float]
 """Left, top, width and height."""
 IMAGE_ENDING = rf"\.(?i:{'|'.join(sorted(extension[1:] for extension in EXTENSIONS))})\b"
-
-
+BLANK = "the label is empty"
+"""The fault of a row, unless the labels turn out to be text."""
 _ENDINGS = tuple(EXTENSIONS)
 
 
@@ -27,6 +28,9 @@ class Row(NamedTuple):
     split: "SplitName | None" = None
     group: str | None = None
     size: tuple[int, int] | None = None
+    line: int = 0
+    fault: str = ""
+    """Why the row cannot be used."""
 
 
 class Sheet(NamedTuple):
@@ -40,10 +44,22 @@ class Sheet(NamedTuple):
     shares: bool = False
     ids: dict[str, str] | None = None
     """Each class's number, if it has one beside its name."""
+    header: Sequence[str] = ()
+    grouped_by: str = ""
+    """The header over the rows' groups."""
+    files: Mapping[str, str] | None = None
+    """Each image's own label file, if it has one."""
 
 
 class NoLabels(UsageError):
     """The file holds no labels that can be told as such. Another beside it may."""
+
+    def __init__(
+        self, message: str, sheet: Sheet | None = None, columns: Mapping[str, list[str]] | None = None
+    ) -> None:
+        """`sheet` has the images that the file names, and `columns` the cells that were not understood."""
+        super().__init__(message)
+        self.sheet, self.columns = sheet, columns or {}
 
 
 class OnlyNames(NoLabels):

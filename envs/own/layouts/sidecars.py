@@ -93,7 +93,7 @@ def read_sidecars(
         sheet = read_transcripts(files, texts, settings)
     if settings.path_splits:
         sheet = _with_splits(sheet, configs, others, settings)
-    return sheet, [*files.values(), *names]
+    return sheet, [*files.values(), *names, *configs]
 
 
 def _with_splits(

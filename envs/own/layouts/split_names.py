@@ -4,14 +4,18 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 from pathlib import PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from ..examples import SPLITS
+from ..examples import SPLITS, Example, LabelSettings
 
 if TYPE_CHECKING:
     from ...scenes import SplitName
 
-_SPLITS: "dict[str, SplitName]" = {**SPLITS, "trainval": "train", "eval": "val", "evaluation": "val"}
+EVAL = cast("SplitName", "eval")
+"""Stands in for the split that `eval` names, until all of the others are known."""
+HELD_OUT = (None, "train", "val", EVAL, "test")
+"""Of two splits that are given for one image, the later one holds."""
+NAMED: "dict[str, SplitName]" = {**SPLITS, "trainval": "train", "eval": EVAL, "evaluation": EVAL}
 _FILLER = re.compile(r"(data|sets?|images?|imgs?|labels?|list|split)*$")
 
 
@@ -23,7 +27,10 @@ def words(name: str) -> tuple[str, ...]:
 
 
 def split_in(name: str) -> "SplitName | None":
-    named: set[SplitName] = {_SPLITS[word] for word in words(name) if word in _SPLITS}
+    named: set[SplitName] = {NAMED[word] for word in words(name) if word in NAMED}
+    if EVAL in named and len(named) > 1:  # eval_val.txt
+        named.remove(EVAL)
+        named.add("val")
     if named == {"train", "val"}:
         return "train"
     return named.pop() if len(named) == 1 else None
@@ -46,8 +53,19 @@ def split_folders(names: Collection[str]) -> "dict[str, SplitName]":
     splits: dict[str, SplitName] = {name: split for name in names if (split := split_in(name))}
     families: dict[frozenset[str], dict[str, SplitName]] = {}
     for name, split in splits.items():
-        families.setdefault(frozenset(words(name)).difference(_SPLITS), {})[name] = split
+        families.setdefault(frozenset(words(name)).difference(NAMED), {})[name] = split
     rests = [rest for rest in families if rest]
     if len(splits) == len(names) and (not rests or frozenset.intersection(*rests)):  # en_train_big, en_val
         return splits if len(set(splits.values())) > 1 else {}
     return next((family for family in families.values() if {"train"} < set(family.values())), {})
+
+
+def settle_eval(examples: list[Example], settings: LabelSettings) -> list[Example]:
+    """Hugging Face tests on `eval`. Beside a test split, it can only be for validation."""
+    splits = {example.split for example in examples}
+    if EVAL not in splits:
+        return examples
+    split = settings.eval_split
+    if split == "auto":
+        split = "val" if "test" in splits else "test"
+    return [example._replace(split=split) if example.split == EVAL else example for example in examples]

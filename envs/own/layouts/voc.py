@@ -2,7 +2,6 @@
 
 from xml.etree import ElementTree
 
-from ...usage.errors import UsageError
 from ..examples import LabelSettings
 from .conventions import to_box
 from .sheets import Row, Sheet
@@ -30,5 +29,6 @@ def read_voc(pairs: dict[str, str], settings: LabelSettings) -> Sheet | None:
                     empty._replace(label=name, boxes=to_box(corners, "xyxy", flat=True) if wanted else ())
                 )
         except (ElementTree.ParseError, ValueError, LookupError, OSError, OverflowError) as error:
-            raise UsageError(f"{file} cannot be read as Pascal VOC: {error}") from None
-    return Sheet(f"{len(pairs):,} VOC files", rows, "classes", any(row.boxes for row in rows), True)
+            rows.append(Row(image, "", fault=f"it cannot be read as Pascal VOC ({error})"))
+    boxed = any(row.boxes for row in rows)
+    return Sheet(f"{len(pairs):,} VOC files", rows, "classes", boxed, True, files=pairs)

@@ -33,16 +33,22 @@ def read_config(file: str | Path, settings: LabelSettings) -> dict[str, Any]:
         config = yaml.load(read_text(file, settings), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise UsageError(f"{file} is not YAML: {' '.join(str(error).split())}") from None
-    return config if isinstance(config, dict) and isinstance(config.get("names"), list | dict) else {}
+    if not isinstance(config, dict):
+        return {}
+    nameless = settings.other_files == "check" and not config.keys().isdisjoint({"nc", "train"})
+    return config if nameless or isinstance(config.get("names"), list | dict) else {}
 
 
 def read_names(configs: dict[str, dict[str, Any]], files: Sequence[str], settings: LabelSettings) -> Names:
-    """From the configs, or else from those of `files` that list a class a line."""
-    lists = {file: config["names"] for file, config in configs.items()} or {
+    """From the configs, or else from those of `files` that list a class a line, or else `nc` numbers."""
+    lists = {file: c["names"] for file, c in configs.items() if isinstance(c.get("names"), list | dict)}
+    lists = lists or {
         file: read_text(file, settings).strip().splitlines()
         for file in files
         if _NAMES.fullmatch(os.path.basename(file))
     }
+    counts = {file: str(config.get("nc")) for file, config in configs.items()}
+    lists = lists or {file: [""] * int(nc) for file, nc in counts.items() if re.fullmatch(r"\d{1,5}", nc)}
     names = {}
     for file, given in lists.items():
         numbered = enumerate(given) if isinstance(given, list) else given.items()
@@ -78,9 +84,9 @@ def read_yolo(pairs: dict[str, str], texts: dict[str, str], names: Names, keypoi
                 box = _box(values[1:5] if keypoints else values[1:])
                 rows.append(Row(image, names[source][id] if source else id, box))
             except ValueError as error:
-                raise UsageError(f"{pairs[image]}, line {line}: {error}") from None
+                rows.append(Row(image, "", line=line, fault=str(error)))
     ids = {name: id for listed in names.values() for id, name in listed.items()}
-    return Sheet(f"{len(pairs):,} YOLO files", rows, "classes", True, True, True, ids)
+    return Sheet(f"{len(pairs):,} YOLO files", rows, "classes", True, True, True, ids, files=pairs)
 
 
 def _box(values: list[str]) -> tuple[Box, ...]:

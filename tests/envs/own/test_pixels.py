@@ -210,10 +210,7 @@ def test_all_unreadable_images_are_named_together(studio):
     table = studio.table([(studio.scene(), "xy"[n % 2]) for n in range(8)])
     (table.parent / "1.png").write_bytes((table.parent / "1.png").read_bytes()[:80])
     (table.parent / "2.png").write_text("hello")
-    (table.parent / "3.png").unlink()
-    with pytest.raises(
-        UsageError, match=r"(?s)3 of the images.*1\.png.*2\.png: not an image.*3\.png: missing"
-    ):
+    with pytest.raises(UsageError, match=r"(?s)2 of the images.*1\.png.*2\.png: not an image"):
         make_task(table)
 
 
