@@ -34,8 +34,8 @@ def assign(lottery: Lottery, pairs: np.ndarray) -> Split:
     most of its class is cut instead, so that one end of it tests."""
     pairs = _within_given(lottery, pairs)
     split = _keeping_what_fits(lottery, pairs, (LOOSE, ALIKE, FRAMES, SAME), _LARGE)
-    sides = _topped_up(lottery, split.families, split.sides)
-    return split._replace(sides=_cut(lottery, pairs, split.families, sides) if split.too_alike else sides)
+    sides = _cut(lottery, pairs, split.families, split.sides) if split.too_alike else split.sides
+    return split._replace(sides=_topped_up(lottery, split.families, sides))
 
 
 def for_scoring(lottery: Lottery, settings: OwnSettings) -> Split:
@@ -123,21 +123,23 @@ def _cut(lottery: Lottery, pairs: np.ndarray, family: np.ndarray, sides: np.ndar
         order = order[movable[firsts[order]]]
         for each in np.unique(classes[order]):
             along = order[classes[order] == each]
-            for way in (along, along[::-1]):
-                if (drawn := _in_stretches(size[way], lottery.shares)) is not None:
-                    side[way] = drawn
-                    break
+            if (drawn := _in_stretches(size[along], lottery.shares)) is not None:
+                side[along] = drawn
     return np.where(movable, side[family], sides)
 
 
 def _in_stretches(sizes: np.ndarray, shares: Mapping[int, float]) -> np.ndarray | None:
-    """Sides for a row of families: a stretch for each held-out split, and the rest to train. None if the
-    families are so few or large that training would lose half of its share."""
-    sides, start = np.full(len(sizes), TRAIN), 0
+    """Sides for a row of families: a stretch for each held-out split, and the rest to train, as does any
+    family of over twice a split's share. None if they are too few for that."""
+    sides, waiting = np.full(len(sizes), TRAIN), np.arange(len(sizes))
     for split, share in shares.items():
-        middles = sizes[start:].cumsum() - sizes[start:] / 2
-        count = max(1, (middles < share * sizes.sum()).sum()) if share else 0
-        sides[start : start + count] = split
-        start += count
-    enough = sizes[start:].sum() > max(0, 1 - sum(shares.values())) / 2 * sizes.sum()
-    return sides if enough else None
+        if not share:
+            continue
+        room = share * sizes.sum()
+        fitting = waiting[sizes[waiting] <= max(1, 2 * room)]
+        if not len(fitting):
+            return None
+        middles = sizes[fitting].cumsum() - sizes[fitting] / 2
+        taken = fitting[: max(1, (middles < room).sum())]
+        sides[taken], waiting = split, np.setdiff1d(waiting, taken)
+    return sides if len(waiting) else None

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from glimpsegym.envs import UsageError, from_tensors, make_task
-from glimpsegym.envs.own import copies
+from glimpsegym.envs.own import copies, splitting
+from glimpsegym.envs.own.examples import Example
 from glimpsegym.envs.own.lottery import Lottery
 from glimpsegym.envs.own.settings import OwnSettings
 from glimpsegym.envs.own.task import open_for_scoring, reopen
@@ -80,6 +81,14 @@ def test_a_class_that_is_one_clip_is_cut_so_that_no_test_frame_is_beside_a_train
         assert [split for split, _ in stretches] in (["test", "val", "train"], ["train", "val", "test"])
         assert dict(stretches)["train"] >= 60
     assert "chains are cut" in studio.said(task)
+
+
+def test_a_dense_core_of_look_alikes_trains_and_does_not_swamp_a_held_out_split():
+    """Ten images at one end of a chain, then 36 that are more like each other, then the rest."""
+    hashes = np.random.default_rng(0).integers(0, 2**64, 60, np.uint64)
+    pairs = np.array([(n, n + 1, copies.ALIKE if 10 <= n < 45 else copies.LOOSE) for n in range(59)])
+    lottery = Lottery([Example(None, "a")] * 60, np.zeros(60, int), hashes, OwnSettings(test_share=0.2))
+    assert np.bincount(splitting.assign(lottery, pairs).sides).tolist() == [42, 6, 12]
 
 
 def test_groups_that_share_a_near_copy_stay_together(studio):
