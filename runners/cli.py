@@ -199,9 +199,13 @@ def show(
 def export(
     run: RunPath,
     out: Annotated[Path | None, typer.Option(metavar="FILE.onnx", help="[default: RUN/model.onnx]")] = None,
+    longest: Annotated[
+        Path | None,
+        typer.Option(metavar="IMAGE", help="Make room for this line, or the longest in this folder."),
+    ] = None,
 ) -> None:
     """Write a run as one ONNX file, which needs neither Python nor torch."""
-    print(printable(str(_load(run, "cpu").export(out))))
+    print(printable(str(_load(run, "cpu").export(out, longest=longest))))
 
 
 @app.command()

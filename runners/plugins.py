@@ -45,11 +45,16 @@ def new_agent(name: str, like: str, folder: str | os.PathLike[str] = ".") -> Pat
     name = name.removesuffix(".py")
     AGENTS.check_name(name)
     source, file = copy_source(name, like), Path(folder, f"{name}.py")
-    try:
-        with writing(file), file.open("x", encoding="utf-8") as stream:
-            stream.write(source)
-    except FileExistsError:
-        raise UsageError(f"{file} exists, and is left as it is: choose another name") from None
+    with writing(file):
+        try:
+            file.touch(exist_ok=False)
+        except FileExistsError:
+            raise UsageError(f"{file} exists, and is left as it is: choose another name") from None
+        try:
+            file.write_text(source, encoding="utf-8")
+        except BaseException:
+            file.unlink()  # or it would block the next try
+            raise
     return file
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,16 +12,18 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..agents.base import Agent
-from ..envs.own.images import READ_ERRORS, find_images, passed_over, reason
-from ..envs.own.preparing import Preparation, Prepared
-from ..envs.scenes import Scenes, TaskSpec
+from ..envs.own.images import READ_ERRORS, find_images, passed_over, reason, tallied
+from ..envs.own.preparing import Prepared
+from ..envs.scenes import TaskSpec
 from ..envs.task import batch_size
 from ..envs.usage.console import notice, printable
 from ..envs.usage.errors import UsageError
 from .scoring.pictures import found_boxes
+from .scoring.reader import Reader
 from .store.cells import csv_text
-from .store.replay import Replay, replay_of
+from .store.replay import Replay
+
+_AT_ONCE = 48
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,14 @@ class Prediction:
 class Predictions(list[Prediction]):
     """One for each image that could be read, in order."""
 
-    def __init__(self, predictions: Iterable[Prediction], failures: dict[str, str]) -> None:
+    def __init__(
+        self, predictions: Iterable[Prediction], failures: dict[str, str], notes: Iterable[str] = ()
+    ) -> None:
         super().__init__(predictions)
         self.failures = failures
         """Why each other file could not be."""
+        self.notes = list(notes)
+        """Lines on the images that were read only in part, or prepared unlike the training images."""
 
     def csv(self) -> str:
         """A headed table that is safe to open in a spreadsheet."""
@@ -50,14 +56,16 @@ class Predictions(list[Prediction]):
             return "; ".join(" ".join(f"{number:g}" for number in box) for box in prediction.boxes or ())
 
         rows = ([p.image or "", p.label, round(p.confidence, 4), boxes(p)] for p in self)
-        return csv_text(["image", "label", "confidence", "boxes"], rows)
+        table = csv_text(["image", "label", "confidence", "boxes"], rows)
+        return table.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
 
 
 class Reading:
     """One pass over a user's images. A file that cannot be read is named, and the rest go on."""
 
-    def __init__(self, images: Any, spec: TaskSpec, preparation: Preparation) -> None:
-        self.spec, self.preparation = spec, preparation
+    def __init__(self, images: Any, reader: Reader) -> None:
+        self.reader = reader
+        self.notes: list[str] = []
         self.failures: dict[str, str] = {}
         self._others: Counter[str] = Counter()
         self.sources = self._sources(images)
@@ -85,20 +93,24 @@ class Reading:
             for item in images:
                 yield from self._sources(item)
 
-    def prepared(self, sources: Iterable[Any]) -> Iterator[tuple[str | None, Prepared]]:
-        """Each readable image with its file's name. If none is, that is an error."""
-        count = 0
-        for source in sources:
+    def prepared(self, sources: Iterable[Any]) -> Iterator[tuple[str | None, Prepared, TaskSpec]]:
+        """Each readable image with its file's name and its scene's spec. If none is, that is an error."""
+        count, notes = 0, []
+        for number, source in enumerate(sources):
             name = str(source) if isinstance(source, Path) else None
             try:
-                image = self.preparation.apply(source, self.spec)
+                image, verdict = self.reader.bounds.admit(source)
             except READ_ERRORS as error:
                 if name is None:  # with no name, the answers after it could not be matched to their images
                     raise UsageError(f"cannot read the image: {reason(error)}") from None
                 self.failures[name] = reason(error)
                 continue
             count += 1
-            yield name, image
+            notes += [(note, printable(name or f"item {number}")) for note in verdict.notes]
+            yield name, image, verdict.spec
+        self.notes = tallied(notes)
+        for line in self.notes:
+            notice(line)
         if self._others:
             notice(passed_over(self._others))
         complaints = [f"cannot read {printable(name)}: {why}" for name, why in self.failures.items()]
@@ -107,20 +119,26 @@ class Reading:
         if complaints and not count:
             raise UsageError(complaints[-1])
 
-    def replay(self, agent: Agent, images: Sequence[Prepared]) -> Replay:
-        pixels = (
-            torch.from_numpy(np.stack([image.pixels for image in images])).permute(0, 3, 1, 2).contiguous()
-        )
-        return replay_of(agent, Scenes(pixels, torch.full((len(images), self.spec.slots), self.spec.end)))
+    def replays(self, sources: Iterable[Any]) -> Iterator[Replay]:
+        """The readable images, in groups that share a spec."""
+        waiting = self.prepared(sources)
+        while batch := list(islice(waiting, _AT_ONCE)):
+            yield from (
+                replay for _, replay in self.reader.replays([(image, spec) for _, image, spec in batch])
+            )
 
-    def predictions(self, agent: Agent) -> Predictions:
+    def predictions(self) -> Predictions:
         found, waiting = [], self.prepared(self.sources)
-        while batch := list(islice(waiting, batch_size(self.spec))):
-            replay = self.replay(agent, [image for _, image in batch])
-            for row, (name, image) in enumerate(batch):
-                boxes = found_boxes(replay, row)
-                in_file = (
-                    None if boxes is None else np.round(image.in_file(boxes.double().numpy()), 1).tolist()
-                )
-                found.append(Prediction(name, replay.answer(row), replay.confidence(row), in_file))
-        return Predictions(found, self.failures)
+        while batch := list(islice(waiting, batch_size(self.reader.bounds.spec))):
+            answers = {}
+            for places, replay in self.reader.replays([(image, spec) for _, image, spec in batch]):
+                for row, place in enumerate(places):
+                    answers[place] = _prediction(*batch[place][:2], replay, row)
+            found += [answers[place] for place in range(len(batch))]
+        return Predictions(found, self.failures, self.notes)
+
+
+def _prediction(name: str | None, image: Prepared, replay: Replay, row: int) -> Prediction:
+    boxes = found_boxes(replay, row)
+    in_file = None if boxes is None else np.round(image.in_file(boxes.double().numpy()), 1).tolist()
+    return Prediction(name, replay.answer(row), replay.confidence(row), in_file)

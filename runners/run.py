@@ -1,30 +1,33 @@
 """A trained run, opened from its folder: predict, evaluate, show, export."""
 
-import contextlib
-import io
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from PIL import ExifTags, Image
+import numpy as np
+import torch
+from PIL import Image
 
 from ..agents.base import Agent
 from ..attention import pixels
-from ..envs.own.images import READ_ERRORS
 from ..envs.own.task import OwnImages
 from ..envs.registry import TASKS
+from ..envs.scenes import TaskSpec
 from ..envs.task import FrozenScenes, Task
 from ..envs.usage.console import notice
 from ..envs.usage.errors import UsageError, writing
 from .machine import choose_device, threads
 from .predicting import Predictions, Reading
 from .reopening import Source, is_its_own, own_task, spec_on, task_to_score
-from .scoring import pictures
+from .scoring import labelled, sheets
 from .scoring.cost import costs
 from .scoring.export import export
 from .scoring.metrics import Metrics, score
+from .scoring.reader import Reader
 from .store.config import split_overrides
 from .store.folder import CHECKPOINT, MISTAKES, REPLAY, RunFolder, write_whole
 from .store.limits import check_spec, within_memory
@@ -32,7 +35,6 @@ from .store.records import against_commonest
 from .store.replay import Replay, load_replay, mistakes, replay_of, sample
 
 _SCENES, _MISTAKES, _IMAGES = 12, 24, 48  # in one picture, at most
-_MARK = "glimpsegym"
 
 
 class Run:
@@ -73,17 +75,22 @@ class Run:
         with within_memory(doing, cure):
             yield
 
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self._folder, self.agent, self.device)
+
     def _reading(self, images: Any) -> Reading:
         if self.agent.given_boxes:
             raise UsageError(f"{self._config.agent} needs the true boxes, so it reads no new images")
-        return Reading(images, self._config.spec, self._config.preparation)
+        return Reading(images, self._reader)
 
     def predict(self, images: Any) -> Predictions:
         """Reads one image or many: files, folders, PIL images, arrays or tensors. A file that cannot be
-        read is named on stderr and in the result's `failures`, and does not stop the rest."""
+        read, or that the run is known to misread, is named on stderr and in the result's `failures`, and
+        does not stop the rest."""
         reading = self._reading(images)
         with self._working("predicting"):
-            return reading.predictions(self.agent)
+            return reading.predictions()
 
     def evaluate(self, task: Source | None = None, settings: Mapping[str, Any] | None = None) -> Metrics:
         """Scores the test scenes of the run's task, or of another with its symbols. A path is scored whole,
@@ -93,7 +100,8 @@ class Run:
             raise UsageError("a trained run takes task. settings only")
         with self._working("scoring"), threads(config.train.threads):
             agent, scenes = self._on(task, groups["task"])
-            board = score(agent, scenes)
+            lines = self._new_lines(task, scenes)
+            board = labelled.score_lines(self._reader, lines, scenes) if lines else score(agent, scenes)
             metrics = board.metrics() | costs(agent, scenes, board, timed=True)
         if caution := against_commonest(metrics):
             notice(caution)
@@ -112,6 +120,17 @@ class Run:
         whole = isinstance(task, OwnImages) and not is_its_own(config, source)
         return agent, FrozenScenes(task, "test", None if whole else config.train.test_scenes, spec.alphabet)
 
+    def _new_lines(self, source: Source | None, scenes: FrozenScenes) -> OwnImages | None:
+        """The task of `scenes`, if it holds lines of the user's other than the run's own, at the run's scale.
+        Of any such images, it says how they differ from those of training."""
+        config, task = self._config, scenes.task
+        if not isinstance(task, OwnImages) or is_its_own(config, source):
+            return None
+        if task.settings.size not in (None, (config.spec.width, config.spec.height)):
+            return None
+        labelled.say_doubts(self._reader, task)
+        return task if config.spec.sequence and not self.agent.given_boxes else None
+
     def show(
         self, images: Any = None, out: str | os.PathLike[str] | None = None, *, wrong: bool = False
     ) -> Image.Image:
@@ -121,22 +140,22 @@ class Run:
         """
         file = Path(out) if out else None
         if file:
-            _check_target(file)
+            sheets.check_target(file)
         with self._working("drawing"):
             if wrong:
-                replay, most = self._mistakes(images), _MISTAKES
+                replays, most = self._mistakes(images), _MISTAKES
             elif images is not None:
-                replay, most = self._replay_on(images, file), _IMAGES
+                replays, most = self._replays_on(images, file), _IMAGES
             else:
-                replay, most = self._replay(), _SCENES
-        count = min(replay.size, most)
-        sheet = pictures.contact_sheet(replay, count)
+                replays, most = [self._replay()], _SCENES
+        sheet = sheets.sheet_of(replays, most)
         if file:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            if file.suffix.lower() == ".gif":
-                pictures.save_animation({self._config.agent: replay}, range(count), file)
+            with writing(file):
+                file.parent.mkdir(parents=True, exist_ok=True)
+            if (suffix := file.suffix.lower()) == ".gif":
+                write_whole(file, sheets.animation_of(replays, most, self._config.agent))
             else:
-                write_whole(file, _marked(sheet, file.suffix.lower()))
+                write_whole(file, sheets.marked(sheet, suffix))
         return sheet
 
     def _replay(self) -> Replay:
@@ -145,7 +164,7 @@ class Run:
             return load_replay(self._folder, self._config.spec)
         return replay_of(self.agent, sample(FrozenScenes(own_task(self._folder), "val")))
 
-    def _replay_on(self, images: Any, target: Path | None) -> Replay:
+    def _replays_on(self, images: Any, target: Path | None) -> list[Replay]:
         reading = self._reading(images)
         sources = list(reading.sources)
         files = (source for source in sources if isinstance(source, Path) and source.exists())
@@ -153,51 +172,62 @@ class Run:
             raise UsageError(f"{target} is one of the images: choose another --out")
         count = min(len(sources), _SCENES if self._config.spec.native else _IMAGES)
         spread = [sources[place * len(sources) // count] for place in range(count)]
-        if not (prepared := [image for _, image in reading.prepared(spread)]):
+        if not (replays := list(reading.replays(spread))):
             raise UsageError("there are no images to show")
-        return reading.replay(self.agent, prepared)
+        return replays
 
-    def _mistakes(self, source: Any) -> Replay:
+    def _mistakes(self, source: Any) -> list[Replay]:
         if isinstance(source, list | tuple) and len(source) == 1:
             (source,) = source
         if not isinstance(source, str | os.PathLike | Task | None):
             raise UsageError("--wrong needs labels: give one labelled folder or table, or nothing")
         if source is None and self._folder.has(MISTAKES):
-            replay = load_replay(self._folder, self._config.spec, MISTAKES)
+            replays = [load_replay(self._folder, self._config.spec, MISTAKES)]
         else:
-            replay = mistakes(*self._on(source, {}), _MISTAKES)
-        if not replay.size:
+            agent, scenes = self._on(source, {})
+            if lines := self._new_lines(source, scenes):
+                replays = labelled.wrong_lines(self._reader, lines, scenes, _MISTAKES)
+            else:
+                replays = [mistakes(agent, scenes, _MISTAKES)]
+        if not any(replay.size for replay in replays):
             raise UsageError("there is no mistake to show: every test scene is answered rightly")
-        return replay
+        return replays
 
-    def export(self, out: str | os.PathLike[str] | None = None) -> Path:
+    def export(self, out: str | os.PathLike[str] | None = None, *, longest: Any = None) -> Path:
         """Writes the agent as one ONNX file, by default `model.onnx` in the run folder, and returns its
-        path. The file is kept only if it answers as the run does."""
+        path. The file is kept only if it answers as the run does.
+
+        It reads lines as long as those of training, or as the longest among the images `longest`.
+        """
         file, spec = Path(out) if out else self.path / "model.onnx", self._config.spec
         if self.agent.given_boxes:
             raise UsageError(f"{self._config.agent} needs the true boxes, so it reads no new images")
         with self._working("exporting"), writing(file):
             images = pixels(self._replay().scenes.images, (spec.width, spec.height))
-            export(self.agent, self._config.preparation, file, images)
+            if longest is not None:
+                spec, images = self._room_for(longest, images)
+            export(self._reader.agent_for(spec), self._reader.bounds.limits_in(spec), file, images)
         return file
 
-
-def _marked(picture: Image.Image, suffix: str) -> bytes:
-    content, exif = io.BytesIO(), Image.Exif()
-    exif[ExifTags.Base.Software] = _MARK
-    picture.save(content, Image.registered_extensions()[suffix], exif=exif)
-    return content.getvalue()
-
-
-def _check_target(file: Path) -> None:
-    """A picture may replace only one that we drew."""
-    pictures.check_picture_name(file)
-    if not file.exists():
-        return
-    with contextlib.suppress(*READ_ERRORS), Image.open(file) as old:
-        if old.info.get("comment") == _MARK.encode() or old.getexif().get(ExifTags.Base.Software) == _MARK:
-            return
-    raise UsageError(f"{file} exists, and `show` did not draw it: choose another --out")
+    def _room_for(self, lines: Any, scenes: torch.Tensor) -> tuple[TaskSpec, torch.Tensor]:
+        """The spec in which `predict` reads the longest of `lines`, and the run's `scenes` padded to it."""
+        reading, bounds = self._reading(lines), self._reader.bounds
+        if bounds.limits.longest is None:
+            raise UsageError("this run gives all images one size, so it takes no --longest")
+        specs = [replay.spec for replay in reading.replays(reading.sources)]
+        if reading.failures or not specs:
+            raise UsageError("give --longest only lines that the run can read")
+        spec = max(specs, key=lambda one: one.width * one.height)
+        spec = replace(spec, max_length=max(one.max_length for one in specs))
+        padded = [bounds.limits_in(spec).apply(scene.permute(1, 2, 0), spec).pixels for scene in scenes]
+        images = torch.from_numpy(np.stack(padded)).permute(0, 3, 1, 2).contiguous()
+        before, after = self._reader.replay(scenes, bounds.spec), self._reader.replay(images, spec)
+        if changed := sum(before.answer(row) != after.answer(row) for row in range(len(scenes))):
+            notice(
+                f"The longer input changes the answer on {changed} of {len(scenes)} usual lines. "
+                "For those, export a second file without --longest."
+            )
+        return spec, images
 
 
 def load(run: str | os.PathLike[str], device: str = "auto") -> Run:

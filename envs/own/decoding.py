@@ -179,9 +179,7 @@ def _fill(
         small, deep = thumbnail(image), extremes is not _NO_EXTREMES
         if deep or image.size != (frame.width, frame.height) or mode not in (None, image.mode):
             image = preparation.visible(picture) if deep else image
-            pixels = preparation.fitted(
-                image if mode in (None, image.mode) else image.convert(mode), frame
-            ).pixels
+            pixels = preparation.fitted(image, frame, mode or image.mode).pixels
         return pixels, image.size, digest[:8], extremes, small, notes
 
     def all_pixels() -> Iterator[np.ndarray]:

@@ -11,6 +11,7 @@ Levels = tuple[float, float]
 
 _TOPS = (1, 255, 1023, 4095, 16383, 65535)
 _STRAY_SHARE = 0.0005
+_ROWS = 256
 
 
 def extremes(pixels: np.ndarray) -> tuple[float, float, float, float]:
@@ -65,7 +66,10 @@ def eight_bits(pixels: np.ndarray, levels: Levels) -> Image.Image:
 
 
 def _scaled(values: np.ndarray, levels: Levels) -> np.ndarray:
-    low, high = levels
-    with np.errstate(over="ignore"):
-        scaled = (values - low) * (255 / (high - low))
-    return np.fmin(np.fmax(scaled, 0, out=scaled), 255, out=scaled).round(out=scaled).astype(np.uint8)
+    """A few rows at a time, since all of a large photo's values as floats would take gigabytes."""
+    (low, high), result = levels, np.empty(values.shape, np.uint8)
+    for top in range(0, len(values), _ROWS):
+        with np.errstate(over="ignore"):
+            scaled = (values[top : top + _ROWS] - low) * (255 / (high - low))
+        result[top : top + _ROWS] = np.fmin(np.fmax(scaled, 0, out=scaled), 255, out=scaled).round(out=scaled)
+    return result

@@ -37,6 +37,11 @@ class Prepared(NamedTuple):
         scale = [self.size[0] / width, self.size[1] / height] * 2
         return (np.asarray(boxes, np.float64) - [left, top, 0, 0]) * scale
 
+    def in_scene(self, boxes: np.ndarray) -> np.ndarray:
+        """The inverse of `in_file`."""
+        left, top, width, height = self.place
+        return boxes * ([width / self.size[0], height / self.size[1]] * 2) + [left, top, 0, 0]
+
 
 class Preparation(BaseModel):
     """How a file becomes a scene. A run keeps it."""
@@ -65,14 +70,18 @@ class Preparation(BaseModel):
         """`source` is a path, PIL image, array or tensor."""
         with quietly():
             image = self.visible(self.open(source))
-        return self.fitted(image.convert("L" if spec.channels == 1 else "RGB"), spec)
+        return self.fitted(image, spec)
 
     def open(self, source: Any, notes: list[str] | None = None) -> Picture:
         return upright(source, self.levels != "type", notes)
 
     def visible(self, picture: Picture, notes: list[str] | None = None) -> Image.Image:
         """As an opaque grey or RGB image. `notes` is told if its transparency looks like something else."""
-        image = picture if isinstance(picture, Image.Image) else depth.eight_bits(picture, self._of(picture))
+        image = (
+            picture
+            if isinstance(picture, Image.Image)
+            else depth.eight_bits(picture, self.levels_for(picture))
+        )
         if image.has_transparency_data:
             image = image.convert("RGBA")
             counts, area = image.getchannel("A").histogram(), image.width * image.height
@@ -83,15 +92,17 @@ class Preparation(BaseModel):
                 image = Image.alpha_composite(Image.new("RGBA", image.size, (shade, shade, shade)), image)
         return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
 
-    def _of(self, pixels: np.ndarray) -> depth.Levels:
+    def levels_for(self, pixels: np.ndarray) -> depth.Levels:
         if self.levels == "type":
             return depth.levels_of_type(pixels)
         if self.levels == "depth" or (self.levels == (0, 1) and pixels.dtype.kind != "f"):
             return depth.levels_of_depth(*depth.extremes(pixels)[2:])
         return self.levels
 
-    def fitted(self, image: Image.Image, spec: TaskSpec) -> Prepared:
-        """A `visible` image at the working size."""
+    def fitted(self, image: Image.Image, spec: TaskSpec, mode: str | None = None) -> Prepared:
+        """A `visible` image at the working size, in `mode` or else with the channels of `spec`."""
+        mode = mode or ("L" if spec.channels == 1 else "RGB")
+        image = image if image.mode == mode else image.convert(mode)
         place, size = self.place(image.size, spec), image.size
         if place[2:] != size:
             image = image.resize(place[2:], Image.Resampling.BILINEAR)

@@ -172,7 +172,7 @@ def test_show_replaces_only_its_own_pictures(run, tmp_path, name):
 def test_show_wrong_draws_the_mistakes_and_nothing_else(run, cli, tmp_path):
     other = write(tmp_path / "other", ["disc", "=box"], 6, 1)
     for source, metrics in ((None, run.metrics), (other, run.evaluate(other))):
-        replay = run._mistakes(source)
+        (replay,) = run._mistakes(source)
         assert replay.size == round(metrics["scenes"] * (1 - metrics["sequence_accuracy"]))
         assert all(replay.answer(row) != replay.label(row) for row in range(replay.size))
     assert cli("show", run.path, "--wrong")[:2] == (0, "glimpses.png\n")

@@ -183,6 +183,17 @@ def test_pages_and_bands_that_are_not_read_are_named(studio):
         assert "not read" in bands and bands.endswith("extra.tif.")
 
 
+def test_a_sideways_tiff_and_its_upright_png_are_one_image(studio):
+    for number in range(12):
+        image, name = studio.scene().convert("L"), f"set/{'ab'[number % 2]}/{number}"
+        studio.save(image, f"{name}.png")
+        studio.save(image.rotate(90, expand=True), f"{name}.tif", exif=TURNED)
+    task = make_task(studio.folder / "set")
+    for split in ("train", "val", "test"):
+        scenes = studio.scenes(task, split)
+        assert all((scenes[name].images == scenes[f"{name[:-4]}.png"].images).all() for name in scenes)
+
+
 def test_the_cache_of_another_decoder_is_not_used(studio, monkeypatch):
     folder = studio.classes({"a": 5, "b": 5})
     with monkeypatch.context() as old:
