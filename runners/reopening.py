@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from ..envs.own.examples import LabelSettings
-from ..envs.own.layouts import read_path
+from ..envs.own.layouts import format_2, read_path
 from ..envs.own.settings import OwnSettings
 from ..envs.own.task import OwnImages, open_for_scoring, reopen
 from ..envs.registry import TASKS, make_task
@@ -58,8 +58,10 @@ def own_task(folder: RunFolder, moved: Source | None = None) -> Task:
             )
     source = config.task if moved is None else moved
     if "task" not in config.plugins and config.task not in TASKS and (images := _own_images(source)):
-        settings = OwnSettings.parse("task", config.task_settings)
-        return reopen(images, settings, config.spec, config.preparation, folder.split())
+        split = folder.split()
+        as_then = {} if split else format_2(config.task_settings, config.spec)
+        settings = OwnSettings.parse("task", config.task_settings | as_then)
+        return reopen(images, settings, config.spec, config.preparation, split)
     return source if isinstance(source, Task) else make_task(source, **config.task_settings)
 
 

@@ -84,12 +84,24 @@ def _searches(folder, random, kind, count, width, height):
     _table(folder / f"{kind}.csv", rows)
 
 
+def _visits(folder, random):
+    """Patients' subfolders, Roboflow's names and masks, none of which meant anything to format 2."""
+    for number in range(96):
+        name, x, y = "147H"[number % 4], random.randint(22), random.randint(12)
+        pixels = random.randint(0, 50, (28, 32))
+        pixels[y : y + 15, x : x + 9] += 200 * _glyph(name, 3)
+        stem = f"visits/{name}/patient{number // 16}/photo{number // 8}_jpg.rf.{number:032x}"
+        _save(folder / f"{stem}.pgm", pixels)
+        _save(folder / f"{stem}_mask.pgm", 255 * (pixels > 100))
+
+
 def write(folder):
     random = np.random.RandomState(2)
     _objects(folder, random)
     _words(folder, random)
     _searches(folder, random, "search", 160, 64, 56)
     _searches(folder, random, "photos", 48, 288, 240)
+    _visits(folder, random)
 
 
 def _files(folder, task):
