@@ -63,6 +63,7 @@ def test_folders_never_stand_in_for_a_file_that_a_setting_would_read(read, files
         {"words.txt": lines("{stem} ok 154 408 768 27 51 AT {text}")},
         {"words.csv": "Foto,Wort\n" + lines("{name},{text}")},
         {"words.json": json.dumps({text: [name] for name, text in NAMES.items()})},
+        {"some.csv": "file,Wort\nONE_0001.jpg,a\nTWO_0001.jpg,b"},
         {"labels.mat": b"\1\2"},
         {image[:-3] + "json": "{}" for image in TEXTS},
     ],
@@ -113,6 +114,13 @@ def test_several_tags_in_a_cell_are_neither_text_nor_classes(read, separator, co
     with pytest.raises(UsageError, match=r"several tags.*task\.labels=classes"):
         read(cells, files)
     assert read(cells, files, labels="classes") == cells
+
+
+def test_several_numbers_after_a_name_are_not_one_class(read):
+    files = {"trainval.txt": lines("{stem} {text} 1 1", {name: n % 2 for n, name in enumerate(NAMES)})}
+    with pytest.raises(UsageError, match=r"several numbers.*task\.columns"):
+        read(NAMES, files)
+    assert set(read(NAMES, files, columns="image,class,a,b").values()) == {"0", "1"}
 
 
 def test_names_of_several_words_are_no_tags(read):

@@ -193,9 +193,10 @@ def _no_labels(file: Path, sheet: Sheet, cells: dict[str, list[str]], settings: 
     unknown = {name: column for name, column in cells.items() if not _NO_LABEL.fullmatch(key(name))}
     if not unknown:
         return OnlyNames(f"{file} names images, but gives no labels: add a `label` column", sheet)
+    such = next(iter(unknown)) if len(unknown) == 1 else "NAME"
     return NoLabels(
         f"{file} has no column {settings.label_column!r} (it has {listed([*filter(None, sheet.header)])}): "
-        f"name the one with the labels, as in --set task.label_column={[*unknown][-1]}",
+        f"name the one with the labels, as in --set task.label_column={such}",
         sheet,
         unknown,
     )

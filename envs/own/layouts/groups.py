@@ -142,8 +142,11 @@ def _by_subfolder(examples: Sequence[Example], places: "Mapping[str, Place]") ->
 
 
 def _depth(paths: set[tuple[str, ...]], least: int) -> int:
+    """The first depth with at `least` so many folders, or better, with folders such as `patient12`."""
     depths = range(1, max(map(len, paths)) + 1)
-    return next((depth for depth in depths if len({path[:depth] for path in paths if path}) >= least), 0)
+    depths = [depth for depth in depths if len({path[:depth] for path in paths if path}) >= least]
+    named = [depth for depth in depths if all(names_a_group("".join(p[depth - 1 : depth])) for p in paths)]
+    return min(named or depths, default=0)
 
 
 def _by_photo(examples: Sequence[Example]) -> tuple[Groups, str]:

@@ -77,13 +77,19 @@ def refuse_tags(counts: Counter[str], source: str) -> None:
     """Refuses cells such as `clear forest road`, which mix a few tags in many ways."""
     cells = [re.split(r"\s*[\s,;|]\s*", label.strip("[]")) for label in counts]
     several = [tags for tags in cells if len(tags) > 1]
+    if len(several) == len(cells) and all(tag.isdecimal() for tags in several for tag in tags):
+        raise UsageError(
+            f"{source} gives each image several numbers, such as {next(iter(counts))[:60]!r}: name them in "
+            f"order, as in --set task.columns=image,class,other. If they are one label, {_SAY_WHICH}"
+        )
     if not several or any(len(set(tags)) < len(tags) for tags in several):
         return
     alone = {tags[0] for tags in cells if len(tags) == 1}
     mixed = {tag for tags in several for tag in tags}
     # In `red apple` and `green pear`, each word keeps its place.
     move = len({(place, tag) for tags in several for place, tag in enumerate(tags)}) > len(mixed)
-    if mixed <= alone or (move and len(cells) > len(mixed | alone)):
+    added = all(alone.intersection(tags) for tags in several)
+    if mixed <= alone or ((move or added) and len(cells) > len(mixed | alone)):
         such = max(counts, key=lambda label: len(re.findall(r"[\s,;|]+", label)))
         raise UsageError(
             f"{source} gives some images several tags, such as {such[:60]!r}: give each one label. If a "

@@ -52,17 +52,22 @@ def read_list(file: Path, text: str, settings: LabelSettings) -> Sheet | None:
     # Without extensions, only a number tells a first row from a header.
     if not named[0] and (any(named) or not re.search(r"\d", first[0])):
         return None
+
+    def only_names() -> Sheet:
+        return Sheet(file.name, [Row(row[0], "", line=line) for line, row in rows])
+
     if not any(any(row[1:]) for _, row in rows):
         raise OnlyNames(
             f"{file} names images, but gives no labels: put each one's text after its path",
-            Sheet(file.name, [Row(row[0], "", line=n) for n, row in rows]),
+            only_names(),
         )
     wide = sum(any(row[2:]) for _, row in rows) > len(rows) / 2
     if wide or (settings.labels != "text" and hold_boxes([" ".join(row[1:]) for _, row in rows[:_SAMPLE]])):
         raise NoLabels(
             f"{file} has no header, and more than a label after each image ({lines[0][1][:60]}): name its "
             "columns in order, as in --set task.columns=image,left,top,right,bottom,class"
-            + ("" if wide else ". If all that is the text, --set task.labels=text")
+            + ("" if wide else ". If all that is the text, --set task.labels=text"),
+            only_names(),
         )
     if named[0] and not is_image(first[0]):
         header.reverse()

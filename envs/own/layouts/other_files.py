@@ -50,7 +50,7 @@ def read_others(
             sheet, doubt = _read(file, tree, sheets, shelf, settings)
             if missed and doubt:
                 raise doubt
-            found += [sheet] if sheet and (not doubt or file.suffix.lower() != ".txt") else []
+            found += [sheet] if sheet else []
         elif asking and not sheets and _looks_like_labels(file, tree):
             raise _doubt(tree, file, _CONVERT if file.suffix.lower() in _UNREAD else "give its path")
     return found
@@ -79,20 +79,19 @@ def _may_name_images(file: Path) -> bool:
 
 def _names(file: Path, text: str, stems: set[str], tree: Tree) -> bool:
     """A script or a page may mention a few images as examples."""
-    tabular = file.suffix.lower() in TABLES + JSON + _UNREAD
-    least = min(3, len(stems) / 2) if tabular else min(100, len(stems) / 4)
-    least = 1 if tabular and about_labels(file) else least
+    suffix, least = file.suffix.lower(), min(100, len(stems) / 4)
+    if suffix in TABLES + JSON + _UNREAD:
+        least = 1 if suffix in (".csv", ".tsv") or about_labels(file) else min(3, len(stems) / 2)
     return bool(stems) and (len(named_in(text, stems)) >= least or in_most_lines(file, text, stems, tree))
 
 
 def _looks_like_labels(file: Path, tree: Tree) -> bool:
     """Whether it may give the labels in the images' order, or in a form that hides their names."""
     suffix = file.suffix.lower()
-    if suffix in _OPAQUE and suffix not in WORKBOOKS:
-        return about_labels(file) or not tree.sorted_by_class
-    if tree.sorted_by_class or suffix not in (".csv", ".tsv", ".jsonl", ".xml", *WORKBOOKS):
-        return suffix in WORKBOOKS and about_labels(file)
-    return about_labels(file) or (file.parent == tree.root and suffix in TABLES)
+    if suffix in _OPAQUE or tree.sorted_by_class:
+        return suffix in _OPAQUE and about_labels(file)
+    on_top = file.parent == tree.root and suffix in (".csv", ".tsv")
+    return on_top or (suffix in (".csv", ".tsv", ".jsonl", ".xml") and about_labels(file))
 
 
 def _read(
@@ -134,7 +133,10 @@ def _otherwise(tree: Tree, sheets: Sequence[Sheet]) -> str:
 
 
 def _repeats_folders(tree: Tree, labels: Iterable[tuple[str, str]]) -> bool:
-    return tree.sorted_by_class and bool(agreement(tree, labels))
+    """One row for each folder would agree with anything."""
+    labels = list(labels)
+    usual = tree.sorted_by_class and agreement(tree, labels)
+    return bool(usual) and len(labels) > len(usual)
 
 
 def agreement(tree: Tree, labels: Iterable[tuple[str, str]]) -> dict[str, str] | None:

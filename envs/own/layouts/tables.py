@@ -38,7 +38,8 @@ def read_table(file: Path, settings: LabelSettings) -> Sheet:
     raise NoLabels(
         f"{file} has no header row with {settings.image_column!r} and {settings.label_column!r} (it has "
         f"{listed([cell[:40] for cell in widest]) or 'no rows'}): name the columns with "
-        "--set task.image_column=... --set task.label_column=..."
+        "--set task.image_column=... --set task.label_column=..., or if it has no header, in order, "
+        "as in --set task.columns=image,label"
     )
 
 
