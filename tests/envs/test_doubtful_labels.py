@@ -162,6 +162,15 @@ def test_masks_are_left_out_and_counted(read, photo, mask):
     assert read([], files) == right and "8 masks" in read.notes
 
 
+def test_drawings_are_no_masks_of_their_namesakes(read, tmp_path):
+    drawing = Image.fromarray(np.pad(np.full((11, 11), 180, np.uint8), 6, constant_values=60))
+    names = [f"{kind}/{n}.{form}" for kind in ("hat", "mask") for n in range(3) for form in ("png", "jpg")]
+    read(names, {})
+    for name in names:
+        drawing.save(tmp_path / name)
+    assert len(read([], {})) == 12
+
+
 def test_photos_of_a_class_called_mask_are_kept(read):
     right = {f"{kind}/{n}.png": kind for kind in ("mask", "no_mask", "helmet") for n in range(4)}
     assert read([], {name: picture(seed) for seed, name in enumerate(right)}) == right

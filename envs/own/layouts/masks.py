@@ -19,6 +19,7 @@ _IN_NAME = re.compile(rf"(?i)[-_. ]{_WORD}([-_ ]?\d+)?$|^{_WORD}[-_ ]|mask$")
 _IN_FOLDER = re.compile(rf"(?i)(?<![a-z]){_WORD}(?![a-z])|segmentation|masks$")
 _PHOTO = re.compile(r"(?i)[-_. ](image|img|sat|rgb)$|^(image|img|rgb)[-_ ]")
 _SAMPLE = 9
+_JPEG_NOISE = 8  # grey levels
 
 
 def without_masks(images: list[File], root: Path, settings: LabelSettings) -> tuple[list[File], list[str]]:
@@ -64,17 +65,27 @@ def _suspects(images: Sequence[str], root: Path) -> list[list[tuple[str, str]]]:
 
 
 def _are_masks(pairs: Sequence[tuple[str, str]]) -> bool:
-    """A class may be called `mask`, and a drawing may be flat and come in two formats."""
     some = pairs[:: len(pairs) // _SAMPLE + 1]
-    twins = os.path.splitext(some[0][0])[0] == os.path.splitext(some[0][1])[0]
-    return sum(_is_flat(mask) and not (twins and _is_flat(photo)) for mask, photo in some) > len(some) / 2
+    return sum(_is_mask(*pair) for pair in some) > len(some) / 2
 
 
-def _is_flat(file: str) -> bool:
+def _is_mask(file: str, photo_file: str) -> bool:
     try:
-        with Image.open(file) as image:
-            grey = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST).convert("L"), int)
+        mask, photo = _grey(file), _grey(photo_file)
     except READ_ERRORS:
         return False
+    if Path(file).stem != Path(photo_file).stem:
+        return _is_flat(mask)
+    # A class of drawings may be called `mask`, and a drawing may come as both PNG and JPEG.
+    return _is_flat(mask) and not _is_flat(photo) and abs(mask - photo).mean() > _JPEG_NOISE
+
+
+def _grey(file: str) -> np.ndarray:
+    with Image.open(file) as image:
+        return np.asarray(image.resize((64, 64), Image.Resampling.NEAREST).convert("L"), int)
+
+
+def _is_flat(grey: np.ndarray) -> bool:
+    """Whether nearly all of it has one of a few values, or, as in a JPEG, is nearly black or white."""
     commonest = np.sort(np.bincount(grey.ravel()))[-12:].sum() / grey.size
-    return bool(commonest > 0.97 or (abs(grey - 127.5) > 112).mean() > 0.95)  # JPEG blurs black and white
+    return bool(commonest > 0.97 or (abs(grey - 127.5) > 112).mean() > 0.95)
