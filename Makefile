@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: compare test test-slow lint bench gpu results
+.PHONY: compare test test-slow lint bench gpu results suite
 
 compare: .venv/.run
 	$(BIN)/glimpsegym compare
@@ -22,6 +22,9 @@ bench: .venv/.run
 
 gpu: .venv/.test
 	$(BIN)/python benchmarks/gpu.py
+
+suite: .venv/.run
+	$(BIN)/python benchmarks/suite.py $(ONLY) $(if $(STEPS),--steps $(STEPS)) $(if $(MINUTES),--minutes $(MINUTES))
 
 results: .venv/.run
 	$(BIN)/python benchmarks/results.py $(if $(TABLES),train $(TABLES))

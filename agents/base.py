@@ -3,17 +3,18 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..attention import pixels
-from ..envs.scenes import Scenes, TaskSpec
-from ..envs.usage import settings
+from ..envs.scenes import Recipe, Scenes, TaskSpec
 from ..envs.usage.errors import UsageError, unknown
-from .parts.backbones import Backbone, BackboneSettings, backbone_for
+from .parts import Backbone, BackboneSettings
+from .recipes import Preset, backbone_for, recipe_of
+from .settings import AgentSettings
 
 PRESETS = ("small", "paper", "pretrained")
 
@@ -44,17 +45,6 @@ class Trace:
     """`(batch, glimpses)`: the probability of the newest symbol in that guess."""
 
 
-@dataclass(frozen=True)
-class Preset:
-    """Values for the `agent.` and `train.` settings, which `--set` then overrides."""
-
-    agent: Mapping[str, Any] = field(default_factory=dict)
-    train: Mapping[str, Any] = field(default_factory=dict)
-
-    def __or__(self, other: "Preset") -> "Preset":
-        return Preset({**self.agent, **other.agent}, {**self.train, **other.train})
-
-
 class Agent(nn.Module):
     """Parameter shapes may depend on the settings, channels and classes, but not on the image's size:
     a run is carried to wider images by building it again with the new spec.
@@ -63,9 +53,13 @@ class Agent(nn.Module):
     get, are turned so. `see` and `trace` take and give them as the task has them.
     """
 
-    class Settings(settings.Settings):
+    class Settings(AgentSettings):
         pass
 
+    recipes: ClassVar[tuple[Recipe, ...]] = get_args(Recipe)
+    """The kinds of task that it serves. It is refused on others, and `check_agent` runs each."""
+    tuned_as: ClassVar[str] = ""
+    """The name under which a task may list tuned settings for it. A copy or subclass keeps it."""
     given_boxes: ClassVar[bool] = False
     """Whether it is shown the true boxes at test time too. Tables mark such agents."""
     reads_photos: ClassVar[bool] = False
@@ -80,7 +74,7 @@ class Agent(nn.Module):
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
-        """Defaults that follow from the task: the `small` preset, or the publication's."""
+        """The `small` preset's defaults, which follow from `spec` and its `recipe`, or the publication's."""
         return Preset()
 
     @classmethod
@@ -95,11 +89,18 @@ class Agent(nn.Module):
         """The agent's full settings, and the preset's training settings."""
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
-        chosen = cls.preset(spec.turned(), preset == "paper")
+        spec = replace(spec.turned(), recipe=values.get("recipe") or recipe_of(spec))
+        if spec.recipe not in cls.recipes or (spec.recipe == "text" and not spec.sequence):
+            served = [recipe for recipe in cls.recipes if recipe != "text" or spec.sequence]
+            raise UsageError(
+                f"{cls.__name__} cannot take this task by the recipe {spec.recipe}: choose another agent"
+                + f", or agent.recipe={' or '.join(served)}" * bool(served)
+            )
+        chosen = Preset({"recipe": spec.recipe}) | cls.preset(spec, preset == "paper")
         if preset == "pretrained" and not issubclass(cls.Settings, BackboneSettings):
             raise UsageError(f"{cls.__name__} has no agent.backbone, and so no pretrained preset")
         if issubclass(cls.Settings, BackboneSettings) and values.get("backbone", preset == "pretrained"):
-            chosen |= Preset({"backbone": backbone_for(spec)}) | cls.pretrained(spec.turned())
+            chosen |= Preset({"backbone": backbone_for(spec)}) | cls.pretrained(spec)
         return cls.Settings.parse("agent", {**chosen.agent, **values}), chosen.train
 
     @classmethod
@@ -110,12 +111,12 @@ class Agent(nn.Module):
     @classmethod
     def idle(cls, settings: Any) -> dict[str, str]:
         """The settings that do nothing beside the others, each with the reason. No sweep may vary them."""
-        return settings.idle() if isinstance(settings, BackboneSettings) else {}
+        return settings.idle()
 
     @classmethod
     def continued(cls, settings: Any) -> Any:
         """The settings for a run that starts from trained weights: nothing is held still at first."""
-        waits = [name for name in ("policy_after", "size_after") if name in cls.Settings.model_fields]
+        waits = [name for name in ("policy_after", "size_after") if hasattr(settings, name)]
         return settings.model_copy(update=dict.fromkeys(waits, 0.0))
 
     def initialise(self) -> None:
@@ -164,11 +165,8 @@ class Agent(nn.Module):
 
     def see(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         """`forward` on images in the task's own direction, with a trace in that direction too."""
-        spec = self.spec
-        trace = self(
-            spec.turn(images if self.reads_photos else pixels(images)),
-            None if boxes is None else spec.turn_boxes(boxes),
-        )
+        spec, images = self.spec, images if self.reads_photos else pixels(images)
+        trace = self(spec.turn(images), None if boxes is None else spec.turn_boxes(boxes))
         if spec.direction == "ltr":
             return trace
         return replace(

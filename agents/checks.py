@@ -7,11 +7,14 @@ import safetensors.torch
 import torch
 
 from ..envs.scenes import Scenes, TaskSpec
+from ..envs.usage.errors import blamed_line
 from .base import Agent, Trace
+from .glimpse import GlimpseAgent
 
-SPECS = (  # grey and tall with one symbol; colour and wide with several
-    TaskSpec(36, 44, 1, tuple("abc"), (14, 14), boxes=True),
-    TaskSpec(72, 24, 3, tuple("abcd"), (14, 16), max_length=3, pitch=16, boxes=True),
+SPECS = (  # one for each recipe: grey and tall, then colour and wide
+    TaskSpec(36, 44, 1, tuple("abc"), (14, 14), boxes=True, recipe="object"),
+    TaskSpec(72, 24, 3, tuple("abcd"), (14, 16), max_length=3, pitch=16, boxes=True, recipe="text"),
+    TaskSpec(96, 64, 3, tuple("abc"), (12, 10), boxes=True, native=True, recipe="search"),
 )
 _BATCH = 6
 
@@ -28,33 +31,48 @@ def random_scenes(spec: TaskSpec, count: int) -> Scenes:
 
 
 def check_agent(agent: type[Agent], settings: Mapping[str, Any] | None = None) -> None:
-    """Raises an `AssertionError` that says what is wrong, unless the agent has the right shapes, a gradient
-    for every parameter within three updates, deterministic evaluation, and weights that save and load."""
-    for spec in SPECS:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            chosen, _ = agent.configure(spec, "small", settings or {})
-            built, scenes = agent.build(spec, chosen), random_scenes(spec, _BATCH)
-            _check_gradients(built)
-            trace = built.trace(scenes)
-            _check_shapes(spec, trace)
-            _require(
-                _same(trace, built.trace(scenes)), "two evaluations differ: sample only if self.training"
-            )
-            alone = built.trace(scenes.take(slice(1, 2)))
-            counted = spec.scored(alone.symbols)[0]
-            _require(
-                torch.allclose(alone.confidences[0, counted], trace.confidences[1, counted], atol=1e-3),
-                "a scene's answer depends on the others in its batch",
-            )
-            copy = agent.build(spec, chosen)
-            saved = safetensors.torch.save(
-                {name: value.contiguous().clone() for name, value in built.state_dict().items()}
-            )
-            copy.load_state_dict(safetensors.torch.load(saved))
-            _require(
-                _same(trace, copy.trace(scenes)), "a loaded copy differs: keep state in parameters or buffers"
-            )
+    """Raises an `AssertionError` that says what is wrong, unless on each of its `recipes` the agent has the
+    right shapes, a gradient for every parameter, deterministic evaluation, and weights that save and load."""
+    for spec in (spec for spec in SPECS if spec.recipe in agent.recipes):
+        try:
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(0)
+                _check(agent, spec, settings or {})
+        except (AssertionError, RuntimeError, LookupError, TypeError) as error:
+            cause = error if isinstance(error, AssertionError) else f"{blamed_line(error)} fails: {error}"
+            scenes = f"{spec.width}x{spec.height} pixels, {spec.channels} channels, {spec.slots} slots"
+            hint = f"If {agent.__name__} is not meant for such tasks, leave that out of its `recipes`."
+            raise AssertionError(f"on the {spec.recipe} recipe ({scenes}), {cause}\n{hint}") from error
+
+
+def _check(agent: type[Agent], spec: TaskSpec, settings: Mapping[str, Any]) -> None:
+    chosen, _ = agent.configure(spec, "small", settings)
+    built, scenes = agent.build(spec, chosen), random_scenes(spec, _BATCH)
+    if isinstance(built, GlimpseAgent):
+        _check_first_move(built, scenes)
+    _check_gradients(built)
+    _check_shapes(spec, trace := built.trace(scenes))
+    _require(_same(trace, built.trace(scenes)), "two evaluations differ: sample only if self.training")
+    alone = built.trace(scenes.take(slice(1, 2)))
+    gap = (alone.confidences - trace.confidences[1:2])[spec.scored(alone.symbols)]
+    _require(gap.abs().max() < 1e-3, "a scene's answer depends on the others in its batch")
+    copy, weights = (
+        agent.build(spec, chosen),
+        {n: w.contiguous().clone() for n, w in built.state_dict().items()},
+    )
+    copy.load_state_dict(safetensors.torch.load(safetensors.torch.save(weights)))
+    _require(_same(trace, copy.trace(scenes)), "a loaded copy differs: keep state in parameters or buffers")
+
+
+def _check_first_move(agent: GlimpseAgent, scenes: Scenes) -> None:
+    seen, wanted = agent.open(scenes.images).observation, (_BATCH, agent.feature_length)
+    features, state = agent.step(seen, None)
+    _require(features.shape == wanted, f"`step` gives features of {tuple(features.shape)}, and not {wanted}")
+    shapes = [tuple(part.shape) for part in agent.move(seen, state, True)[:3]]
+    _require(
+        shapes[0] == shapes[1] and (shapes[0][0], shapes[0][-1]) == (_BATCH, 2) and shapes[2] == (_BATCH,),
+        f"a move's centre, size and log_prob should be (batch, 2), (batch, 2) and (batch,), and are {shapes}",
+    )
 
 
 def _require(condition: object, complaint: str) -> None:
@@ -63,22 +81,17 @@ def _require(condition: object, complaint: str) -> None:
 
 
 def _check_gradients(agent: Agent) -> None:
-    # Only some rules train the baseline.
-    idle = {n: w for n, w in agent.named_parameters() if w.requires_grad and not n.startswith("baseline.")}
+    idle = {name: weights for name, weights in agent.named_parameters() if weights.requires_grad}
     optimiser = torch.optim.Adam(agent.train().parameters(), 1e-3)
     for _ in range(3):
         figures = agent.update(agent.receive(random_scenes(agent.task_spec, _BATCH)), optimiser)
         _require("loss" in figures, "the figures of `loss` and `update` must include 'loss'")
         _require(
-            all(f.ndim == 0 and f.isfinite() for f in figures.values()),
-            f"a figure is not a finite scalar: {figures}",
+            all(f.ndim == 0 and f.isfinite() for f in figures.values()), f"not finite scalars: {figures}"
         )
-        idle = {
-            name: weights for name, weights in idle.items() if weights.grad is None or not weights.grad.any()
-        }
-    _require(
-        not idle, f"no gradient reaches {', '.join(idle)}: is the log-probability taken of a detached sample?"
-    )
+        idle = {name: w for name, w in idle.items() if w.grad is None or not w.grad.any()}
+    names = ", ".join(name for name in idle if not name.startswith("baseline."))  # some rewards need none
+    _require(not names, f"no gradient reaches {names}: is the log-probability taken of a detached sample?")
 
 
 def _check_shapes(spec: TaskSpec, trace: Trace) -> None:
@@ -88,18 +101,13 @@ def _check_shapes(spec: TaskSpec, trace: Trace) -> None:
         value = getattr(trace, name)
         _require(value is None or value.shape == shape, f"the trace's {name} should have the shape {shape}")
     _require(
-        ((trace.symbols >= 0) & (trace.symbols < spec.classes)).all(), "a symbol is outside the alphabet"
+        0 <= trace.symbols.min() <= trace.symbols.max() < spec.classes, "a symbol is not in the alphabet"
     )
-    if trace.windows is not None:
-        _require(
-            trace.used is not None and len(trace.glimpses) == trace.windows.shape[1],
-            "windows need `used` and one glimpse each",
-        )
+    whole = trace.windows is None or (
+        trace.used is not None and len(trace.glimpses) == trace.windows.shape[1]
+    )
+    _require(whole, "windows need `used` and one glimpse each")
 
 
 def _same(a: Trace, b: Trace) -> bool:
-    return all(
-        torch.equal(value, getattr(b, name))
-        for name, value in vars(a).items()
-        if isinstance(value, torch.Tensor)
-    )
+    return all(torch.equal(v, getattr(b, name)) for name, v in vars(a).items() if isinstance(v, torch.Tensor))

@@ -1,6 +1,7 @@
-"""Controls that show whether looking was learned: `ram` with its moves overridden."""
+"""Controls that show whether looking was learned: `ram`, with its windows put elsewhere."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,49 +10,51 @@ from torch import Tensor
 from ..attention import pixels, to_windows
 from ..envs.draws import Draws
 from ..envs.episode import Observation
-from ..envs.scenes import TaskSpec
-from .glimpse import GlimpseAgent
-from .parts import Move, text_opening
+from ..envs.scenes import Scenes, TaskSpec
+from .parts import Move
 from .ram import Ram, RamSettings
+from .retina import text_opening
+from .tracing import TraceLog
+from .trajectory import Steer, Trajectory
 
 
 class _Control(Ram):
     def __init__(self, spec: TaskSpec, settings: RamSettings) -> None:
         super().__init__(
-            spec, settings.model_copy(update={"head": "prior", "rule": "reinforce"})
-        )  # no policy
+            spec, settings.parse("agent", settings.model_dump() | {"head": "prior", "rule": "reinforce"})
+        )
 
     @classmethod
-    def idle(cls, settings: GlimpseAgent.Settings) -> dict[str, str]:
-        unused = (
-            "rule",
-            "head",
-            "keys",
-            "gaps",
-            "salience",
-            "spread",
-            "entropy",
-            "policy_weight",
-            "policy_after",
-        )
+    def idle(cls, settings: Any) -> dict[str, str]:
+        unused = {"rule", "head", *settings.offered()} - {"pitch", "reward"}
         return super().idle(settings) | dict.fromkeys(unused, "a control, which has no policy")
 
     @property
     def rule(self) -> str:
         return "no policy"
 
-    def choose(self, seen: Observation, state: Any, turn: int, hint: Tensor | None) -> Move:
-        assert hint is not None
-        last = seen.centre if turn else self.sensor_start(seen)
-        size = self.location_network.size.expand_as(last)
-        return Move(self.centre(last, turn, hint), size, torch.zeros_like(size[:, 0]))
-
-    def sensor_start(self, opening: Observation) -> Tensor:
-        """Just before a text, even if the opening was a glance at the whole image."""
-        return torch.stack([torch.full_like(opening.centre[:, 0], v) for v in text_opening(self.spec)], 1)
-
     def centre(self, last: Tensor, turn: int, hint: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def hint(self, images: Tensor, boxes: Tensor | None) -> Any:
+        return boxes
+
+    def steering(self, images: Tensor, boxes: Tensor | None) -> Steer:
+        hint = self.hint(images, boxes)
+        return lambda move, turn: (self.centre(move.centre, turn, hint), move.size)
+
+    def move(self, seen: Observation, state: Any, advance: bool) -> Move:
+        """It stays where it is, until it is steered."""
+        size = self.location_network.size.expand_as(seen.centre)
+        return Move(seen.centre, size, torch.zeros_like(size[:, 0]))
+
+    def rollout(self, scenes: Scenes, steer: Steer | None = None) -> Trajectory:
+        return super().rollout(scenes, self.steering(scenes.images, scenes.boxes))
+
+    def exit_points(
+        self, images: Tensor, boxes: Tensor | None = None, steer: Steer | None = None
+    ) -> Iterator[TraceLog]:
+        return super().exit_points(images, steer=self.steering(images, boxes))
 
 
 def _erfinv(values: Tensor) -> Tensor:
@@ -72,17 +75,14 @@ class RandomRam(_Control):
         return pixels(images, (8, 8) if self.spec.native else None).sum((1, 2, 3), dtype=torch.long)
 
     def centre(self, last: Tensor, turn: int, hint: Tensor) -> Tensor:
-        anywhere = Draws(hint * 4096 + turn).uniform(-1, 1, 2)
-        if not self.settings.pitch:
+        anywhere, pitch = Draws(hint * 4096 + turn).uniform(-1, 1, 2), getattr(self.settings, "pitch", 0)
+        if not pitch:
             return anywhere
         x, y = (2**0.5 * _erfinv(anywhere)).unbind(1)  # standard normal
+        start, level = text_opening(self.spec)
         pitches = (turn % self.settings.glimpses == 0) + x / 3
         return torch.stack(
-            [
-                last[:, 0] + pitches * 2 * self.settings.pitch / self.spec.width,
-                text_opening(self.spec)[1] + y / 4,
-            ],
-            1,
+            [(last[:, 0] if turn else start) + pitches * 2 * pitch / self.spec.width, level + y / 4], 1
         )
 
 
@@ -91,11 +91,7 @@ class OracleRam(_Control):
 
     given_boxes = True
 
-    def hint(self, images: Tensor, boxes: Tensor | None) -> Tensor | None:
-        return boxes
-
     def centre(self, last: Tensor, turn: int, hint: Tensor) -> Tensor:
-        x, y, width, _ = to_windows(
-            hint[:, turn // self.settings.glimpses], self.spec.width, self.spec.height
-        ).T
+        box = hint[:, turn // self.settings.glimpses]
+        x, y, width, _ = to_windows(box, self.spec.width, self.spec.height).T
         return torch.stack([torch.where(width > 0, x, 1.0), y * (width > 0)], 1)

@@ -4,62 +4,30 @@ window's centre, width and height."""
 from typing import NamedTuple
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..attention.geometry import to_shares
+from ..attention import to_shares
 from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
-from ..envs.usage.settings import Widths
-from .base import Preset
-from .glimpse import GlimpseAgent, Share
-from .parts import (
-    Cells,
-    Classifier,
-    Context,
-    Gaussian,
-    Locator,
-    Memory,
-    Move,
-    Resized,
-    RetinaSettings,
-    TwoLayers,
-    cell_for,
-    centred_training,
-    centred_values,
-    deep_paper_values,
-    easily_centred,
-    glance_sensor,
-    pretrained_training,
-    pretrained_values,
-    reader_for,
-    slow_heads,
-    small_objects,
-    small_training,
-    small_values,
-)
+from .glimpse import GlimpseAgent
+from .heads import Aim
+from .parts import Classifier, Context, CoreSettings, Gaussian, Memory, Move, Resized, TwoLayers, reader_for
+from .recipes import Preset, glimpse_backbone_recipe, glimpse_recipe, window_for
+from .retina import RetinaSettings, glance_sensor
+from .settings import Share
 
 _CUE_CELLS = 4
 _CUE_UNITS = _CUE_CELLS**2 + 2
 _MOST_GROWTH = 1.2  # of the size head's mean, in log width and log height
 
 
-class CramSettings(RetinaSettings, GlimpseAgent.Settings):
-    hidden: PositiveInt = 128
-    """Units in the lower LSTM layer of the location network, and of the capacity network."""
-    upper: PositiveInt = 64
-    """Units in their upper layers, which steer."""
-    context: Widths = (8, 16)
-    """Channels of the convolutions that read the opening glance."""
-    classifier: NonNegativeInt = 0
-    """Units in the classifier's hidden layer; 0 for none."""
+class CramSettings(CoreSettings, RetinaSettings):
     resize: bool = True
     """Whether the policy chooses the size. If not, every window is `window`."""
     size_spread: PositiveFloat = 0.15
     """The standard deviation of log width and log height."""
-    shortcuts: bool = True
-    """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
     size_cue: bool = False
     """Ours: the size head also gets the last window's size, and its brightness on a 4×4 grid."""
     size_after: Share = 0.0
@@ -95,33 +63,30 @@ class State(NamedTuple):
     location: tuple[Memory, Memory]
     """The lower and upper layer."""
     capacity: tuple[Memory, Memory]
-    cells: Cells | None
-    """The opening glance, as places to point at."""
-    last: Tensor
-    """The centre that the next move starts from."""
+    aim: Aim
 
 
 class Cram(GlimpseAgent):
     Settings = CramSettings
     settings: CramSettings
+    tuned_as = "cram"
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
-        if paper:
-            values = deep_paper_values(spec) | {"glimpses": 3 if spec.sequence else 4, "reward": "final"}
-            return Preset(values, {"rate": 1e-4, "batch_size": 128})
-        values = {"cell": cell_for(spec), "hidden": 64, "upper": 32} | small_values(spec)
-        if spec.sequence or small_objects(spec):  # here a wrong size loses the symbol altogether
-            values |= {"size_after": 0.5}
-        else:
-            values |= {"size_spread": 0.25, "size_after": 0.1, "size_cue": True}
-        if easily_centred(spec):
-            return Preset(values | centred_values(spec, finer=True), centred_training(spec))
-        return Preset(values, small_training(spec))
+        if paper:  # the sizes are DRAM's, which this paper builds on and does not restate
+            sensor = {"patch": 20, "window": window_for(spec), "glimpses": 3 if spec.sequence else 4}
+            readers = {"reader": (64, 64, 128), "norm": "none", "features": 1024, "context": (16, 16, 32)}
+            core = {"hidden": 512, "upper": 512, "classifier": 1024, "shortcuts": False}
+            policy = {"head": "gaussian", "reward": "final"}
+            return Preset(sensor | readers | core | policy, {"rate": 1e-4, "batch_size": 128})
+        sizing = {"size_after": 0.5}  # on a text or a search, a wrong size loses the symbol altogether
+        if spec.recipe == "object":
+            sizing = {"size_after": 0.1, "size_spread": 0.25, "size_cue": True}
+        return glimpse_recipe(spec) | Preset({"hidden": 64, "upper": 32} | sizing)
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        return Preset(pretrained_values(spec), pretrained_training(spec))
+        return glimpse_backbone_recipe(spec)
 
     def __init__(self, spec: TaskSpec, settings: CramSettings) -> None:
         features, hidden, upper = settings.features, settings.hidden, settings.upper
@@ -132,10 +97,11 @@ class Cram(GlimpseAgent):
         self.location_network = TwoLayers(features, hidden, upper, settings.shortcuts)  # equation 4
         self.capacity_network = TwoLayers(features, hidden, upper, settings.shortcuts)  # equation 5
         # The emission network, equation 6: a head for the centre, and one for the size.
-        self.centre_head = Locator(spec, settings, upper, settings.glance_cell(spec))
+        self.centre_head = settings.head_class(spec, settings, self.sensor, upper)
         self.size_head = Gaussian(
             upper + (_CUE_UNITS if settings.size_cue else 0), settings.size_spread, _MOST_GROWTH
         )
+        self.location_network.upper.requires_grad_(not self.centre_head.blind)  # a map takes no steering
         self.typical = nn.Buffer(to_shares(spec.symbol, spec.width, spec.height), persistent=False)
         # The classification network, equation 7.
         self.classifier = Classifier(
@@ -143,18 +109,16 @@ class Cram(GlimpseAgent):
         )
 
     def rates(self) -> dict[nn.Module, float]:
-        return super().rates() | slow_heads(self)
+        return super().rates() | {self.size_head: 0.3}
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:
             glimpse = self.glance_network(seen.glimpse)
             what = torch.zeros_like(glimpse)
-            state = State(
-                (None, None), (None, None), self.centre_head.cells(*seen), self.centre_head.start(seen)
-            )
+            state = State((None, None), (None, None), self.centre_head.begin(seen))
         else:
             glimpse, what = self.glimpse_network(seen)
-            state = state._replace(cells=self.centre_head.after(state.cells, seen), last=seen.centre)
+            state = state._replace(aim=self.centre_head.after(state.aim, seen))
         location = self.location_network(glimpse, state.location)
         capacity = self.capacity_network(glimpse, state.capacity)
         lower_layers = [location[0][0], capacity[0][0]]
@@ -163,7 +127,7 @@ class Cram(GlimpseAgent):
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         (_, location), (_, capacity) = state.location, state.capacity
         assert location and capacity
-        policy = self.centre_head(state.cells, location[0], state.last, advance)
+        policy = self.centre_head(state.aim, location[0], advance)
         if self.settings.resize:
             steering = capacity[0]
             if self.settings.size_cue:

@@ -6,17 +6,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from ..attention import Photos, SummedArea, to_windows
+from ..attention import source_of, to_windows
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Widths
-from .base import ImageAgent, Preset, Trace, reading_loss
-from .parts import (
-    BackboneSettings,
-    Patch,
-    Reader,
-    Tone,
-    tone_for,
-)
+from .base import ImageAgent, Trace, reading_loss
+from .parts import BackboneSettings, Patch, Reader
+from .recipes import Preset, tone_for
 from .tracing import sensor_flops
 
 
@@ -28,13 +23,12 @@ class Crop(ImageAgent):
         """Channels of the convolutions."""
         dense: Widths = (128,)
         """Units of the fully connected layers."""
-        tone: Tone = "plain"
-        """`standard` evens out brightness and contrast; `local` does so round every pixel."""
 
     given_boxes = True
 
     settings: Settings
     reads_photos = True
+    tuned_as = "crop"
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
@@ -50,14 +44,8 @@ class Crop(ImageAgent):
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
         units = settings.dense or (128,)
-        self.reader = Reader(
-            spec.channels,
-            settings.patch,
-            settings.reader,
-            units[0],
-            settings.tone,
-            backbone=settings.make_backbone(spec.channels, settings.tone),
-        )
+        layers = settings.patch, settings.reader, units[0], settings.tone
+        self.reader = Reader(spec.channels, *layers, backbone=settings.make_backbone(spec.channels))
         self.shape = nn.Linear(2, units[0])  # a crop loses its size, which alone tells `c` from `C`
         self.classifier = nn.Sequential()
         for before, after in pairwise(units):
@@ -67,7 +55,7 @@ class Crop(ImageAgent):
     def read(self, images: Tensor, boxes: Tensor) -> Tensor:
         """Logits `(batch, boxes, symbols)`."""
         spec, patch = self.spec, self.settings.patch
-        sums = Photos.of(images) if spec.native else SummedArea(images)
+        sums = source_of(images, spec.native)
         sizes = boxes[..., 2:].clamp(min=1)
         windows = to_windows(torch.cat([boxes[..., :2], sizes], -1), spec.width, spec.height)
         crops = [sums.read(window[:, :2], window[:, None, 2:], patch, patch) for window in windows.unbind(1)]
@@ -88,7 +76,7 @@ class Crop(ImageAgent):
             read = torch.full_like(boxes[:, 0, 0], self.settings.patch**2 * self.spec.channels).long()
             return self.answer(images, self.read(images, boxes[:, :1]), boxes=boxes[:, :1], values_read=read)
         counts = (boxes[..., 2] > 0).sum(1)
-        some = boxes[:, : int(counts.max())]
+        some = boxes[:, : max(1, int(counts.max()))]
         logits = torch.cat([self.read(images, some).float(), torch.where(some[..., 2:3] > 0, -1e4, 1e4)], -1)
         return self.answer(
             images, logits, boxes=boxes, values_read=counts * self.settings.patch**2 * self.spec.channels

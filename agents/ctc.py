@@ -11,20 +11,9 @@ from torch.nn import functional as F
 from ..attention.alignment import ctc_log_likelihood
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Layers, Widths
-from .base import ImageAgent, Preset, Trace, masked_mean, reading_loss
-from .parts import (
-    BackboneSettings,
-    Placer,
-    Tone,
-    backbone_values,
-    convolutions,
-    in_one_line,
-    shrink_for,
-    shrunken,
-    strides_for,
-    tone_for,
-    toned,
-)
+from .base import ImageAgent, Trace, masked_mean, reading_loss
+from .parts import BackboneSettings, Placer, convolutions, in_one_line, toned
+from .recipes import Preset, backbone_recipe, image_recipe, strides_for
 
 _CERTAIN = 1e4
 
@@ -37,8 +26,6 @@ class Ctc(ImageAgent):
         """The stride of each."""
         pools: Widths = ()
         """The max-pool after each."""
-        tone: Tone = "plain"
-        """`standard` evens out brightness and contrast; `local` does so round every pixel."""
         shrink: PositiveInt = 1
         """The image is first made this many times smaller, each way."""
         context: NonNegativeInt = 1
@@ -51,31 +38,24 @@ class Ctc(ImageAgent):
 
     settings: Settings
     reads_photos = True
+    tuned_as = "ctc"
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
-        strides = strides_for(shrunken(spec))
-        if paper:
-            values = {
-                "widths": (64, 128, 256, 256, 512, 512, 512),
-                "pools": strides,
-                "context": 0,
-                "hidden": 256,
-                "placement": False,
-            }
-            return Preset(values, {"rate": 1e-3, "batch_size": 64})
+        if not paper:
+            return image_recipe(spec)
+        layers = {"widths": (64, 128, 256, 256, 512, 512, 512), "pools": strides_for(spec)}
         return Preset(
-            {"shrink": shrink_for(spec), "strides": strides, "tone": tone_for(spec)},
-            {"batch_size": 16, "weight_decay": 0.05},
+            layers | {"context": 0, "hidden": 256, "placement": False}, {"rate": 1e-3, "batch_size": 64}
         )
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        return Preset(backbone_values(spec) | {"widths": (64, 96)})
+        return backbone_recipe(spec)
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
-        channels, backbone = settings.widths[-1], settings.make_backbone(spec.channels, settings.tone)
+        channels, backbone = settings.widths[-1], settings.make_backbone(spec.channels)
         self.convolutions = convolutions(
             spec.channels, settings.widths, settings.strides, settings.pools, backbone=backbone
         )
@@ -109,7 +89,7 @@ class Ctc(ImageAgent):
             return reading_loss(logits.logsumexp(1, keepdim=True), labels, spoken)
         likelihood = ctc_log_likelihood(logits.log_softmax(2).mT, labels, spoken)
         spellable = likelihood > -_CERTAIN / 2  # a label may need more frames than there are
-        loss = -masked_mean(likelihood, spellable) / spoken.sum(1).float().mean()
+        loss = -masked_mean(likelihood, spellable) / spoken.sum(1).float().mean().clamp(min=1)
         if not self.placer:
             return {"loss": loss}
         where, errors = self.placer(features.permute(0, 2, 3, 1), labels)

@@ -3,46 +3,19 @@
 from typing import NamedTuple
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from ..envs.episode import Observation
 from ..envs.scenes import TaskSpec
-from ..envs.usage.settings import Widths
-from .base import Preset
 from .glimpse import GlimpseAgent
-from .parts import (
-    Cells,
-    Classifier,
-    Context,
-    Locator,
-    Memory,
-    Move,
-    RetinaSettings,
-    TwoLayers,
-    cell_for,
-    deep_paper_values,
-    glance_sensor,
-    pretrained_training,
-    pretrained_values,
-    reader_for,
-    slow_heads,
-    small_training,
-    small_values,
-)
+from .heads import Aim
+from .parts import Classifier, Context, CoreSettings, Memory, Move, TwoLayers, reader_for
+from .recipes import Preset, glimpse_backbone_recipe, glimpse_recipe, window_for
+from .retina import RetinaSettings, glance_sensor
 
 
-class DramSettings(RetinaSettings, GlimpseAgent.Settings):
-    hidden: PositiveInt = 128
-    """Units in the lower LSTM layer, which reads."""
-    upper: PositiveInt = 64
-    """Units in the upper LSTM layer, which steers."""
-    context: Widths = (8, 16)
-    """Channels of the convolutions that read the opening glance."""
-    classifier: NonNegativeInt = 0
-    """Units in the classifier's hidden layer; 0 for none."""
-    shortcuts: bool = True
-    """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
+class DramSettings(CoreSettings, RetinaSettings):
+    pass
 
 
 class GlimpseNetwork(nn.Module):
@@ -61,24 +34,27 @@ class GlimpseNetwork(nn.Module):
 
 class State(NamedTuple):
     recurrent: tuple[Memory, Memory]
-    cells: Cells | None
-    last: Tensor
+    aim: Aim
 
 
 class Dram(GlimpseAgent):
     Settings = DramSettings
     settings: DramSettings
+    tuned_as = "dram"
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
-        if paper:
-            values = deep_paper_values(spec) | {"glimpses": 3, "scales": 2, "reward": "symbol"}
-            return Preset(values, {"optimiser": "sgd", "rate": 0.01, "batch_size": 128})
-        return Preset({"cell": cell_for(spec)} | small_values(spec), small_training(spec))
+        if not paper:
+            return glimpse_recipe(spec)
+        sensor = {"patch": 20, "window": window_for(spec), "scales": 2, "glimpses": 3}
+        readers = {"reader": (64, 64, 128), "norm": "none", "features": 1024, "context": (16, 16, 32)}
+        core = {"hidden": 512, "upper": 512, "classifier": 1024, "shortcuts": False}
+        policy = {"head": "gaussian", "reward": "symbol"}
+        return Preset(sensor | readers | core | policy, {"optimiser": "sgd", "rate": 0.01, "batch_size": 128})
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        return Preset(pretrained_values(spec), pretrained_training(spec))
+        return glimpse_backbone_recipe(spec)
 
     def __init__(self, spec: TaskSpec, settings: DramSettings) -> None:
         super().__init__(spec, settings, glance_sensor(spec, settings), settings.hidden + settings.features)
@@ -87,27 +63,25 @@ class Dram(GlimpseAgent):
         self.recurrent_network = TwoLayers(
             settings.features, settings.hidden, settings.upper, settings.shortcuts
         )
-        self.emission_network = Locator(spec, settings, settings.upper, settings.glance_cell(spec))
+        self.emission_network = settings.head_class(spec, settings, self.sensor, settings.upper)
+        for steering in (self.context_network, self.recurrent_network.upper):
+            steering.requires_grad_(not self.emission_network.blind)  # a map takes no steering
         self.classifier = Classifier(
             settings.hidden, settings.features, spec.classes, settings.classifier, settings.shortcuts
         )
 
-    def rates(self) -> dict[nn.Module, float]:
-        return super().rates() | slow_heads(self)
-
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
         if state is None:  # the coarse view starts the upper layer only, so the classifier cannot lean on it
             context = self.context_network(seen.glimpse)
-            cells = self.emission_network.cells(*seen)
-            nothing = context.new_zeros((context.shape[0], self.settings.hidden + self.settings.features))
-            return nothing, State((None, (context.tanh(), context)), cells, self.emission_network.start(seen))
+            nothing = context.new_zeros((context.shape[0], self.feature_length))
+            return nothing, State((None, (context.tanh(), context)), self.emission_network.begin(seen))
         glimpse, what = self.glimpse_network(seen)
         lower, upper = self.recurrent_network(glimpse, state.recurrent)
         return torch.cat([lower[0], what], 1), State(
-            (lower, upper), self.emission_network.after(state.cells, seen), seen.centre
+            (lower, upper), self.emission_network.after(state.aim, seen)
         )
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         _, upper = state.recurrent
         assert upper
-        return self.emission_network(state.cells, upper[0], state.last, advance).move(self.training)
+        return self.emission_network(state.aim, upper[0], advance).move(self.training)

@@ -13,22 +13,10 @@ from ..attention import gaussian_read, to_boxes
 from ..attention.geometry import to_shares
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Widths
-from .base import ImageAgent, Preset, Trace, all_done, reading_loss
-from .parts import (
-    BackboneSettings,
-    Classifier,
-    Patch,
-    Pointer,
-    Reader,
-    Tone,
-    shrink_for,
-    small_objects,
-    text_opening,
-    tight_crop,
-    tiny_objects,
-    tone_for,
-    window_for,
-)
+from .base import ImageAgent, Trace, all_done, reading_loss
+from .parts import BackboneSettings, Classifier, Patch, Pointer, Reader
+from .recipes import Preset, image_recipe, tone_for, window_for
+from .retina import text_opening
 
 
 class Draw(ImageAgent):
@@ -41,8 +29,6 @@ class Draw(ImageAgent):
         """Units in the LSTM."""
         reader: Widths = (16, 32, 64)
         """Channels of the convolutions that read a patch."""
-        tone: Tone = "plain"
-        """`standard` evens out brightness and contrast; `local` does so round every pixel."""
         shrink: PositiveInt = 1
         """The image is first made this many times smaller, each way."""
         head: Literal["pointer", "linear"] = "pointer"
@@ -58,36 +44,20 @@ class Draw(ImageAgent):
 
     settings: Settings
     reads_photos = True
+    tuned_as = "draw"
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         whole = (spec.width, spec.height)
         if paper:
-            values = {
-                "glimpses": 3 if spec.sequence else 8,
-                "patch": 12,
-                "hidden": 256,
-                "reader": (),
-                "head": "linear",
-            }
-            return Preset(values | {"reach": whole, "window": whole}, {"rate": 1e-3, "batch_size": 128})
-        values = {
-            "window": window_for(spec),
-            "reach": whole,
-            "tone": tone_for(spec),
-            "salience": 25.0 if small_objects(spec) and spec.blank else 0.0,
-            "shrink": shrink_for(spec),
-        }
-        if tiny_objects(spec):  # the centre is a mean over cells, so a soft prior puts it between objects
-            cells = round(3.6 * max(whole) / max(spec.symbol))  # any coarser, and clutter misleads it
-            values |= {"glimpses": 2, "patch": min(cells, 48), "salience": 100.0, "reader": (24, 48, 96)}
-            return Preset(values, {"optimiser": "muon", "rate": 5e-3, "batch_size": 16, "weight_decay": 0.05})
-        if spec.sequence:
-            values |= {"glimpses": 2, "pitch": spec.pitch, "reach": (2.2 * spec.pitch, spec.height)}
-        if tight_crop(spec):  # one wide read holds the next symbol wherever it is
-            values |= {"glimpses": 1, "window": (1.9 * spec.symbol[0], spec.height)}
-            return Preset(values, {"batch_size": 16, "weight_decay": 0.05})
-        return Preset(values, {"weight_decay": 0.05})
+            reads = {"glimpses": 3 if spec.sequence else 8, "patch": 12, "reach": whole, "window": whole}
+            return Preset(
+                reads | {"hidden": 256, "reader": (), "head": "linear"}, {"rate": 1e-3, "batch_size": 128}
+            )
+        values = {"window": window_for(spec), "reach": whole, "tone": tone_for(spec)}
+        if spec.recipe == "text":
+            values |= {"glimpses": 2, "pitch": spec.spacing, "reach": (2.2 * spec.spacing, spec.height)}
+        return Preset(values | {"shrink": image_recipe(spec).agent["shrink"]}, {"weight_decay": 0.05})
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
@@ -97,15 +67,8 @@ class Draw(ImageAgent):
         super().__init__(spec, settings)
         ours = settings.head == "pointer"
         # Wide and close reads look unlike each other, so no statistics are shared across the batch.
-        self.reader = Reader(
-            spec.channels,
-            settings.patch,
-            settings.reader,
-            settings.hidden,
-            settings.tone,
-            "group",
-            backbone=settings.make_backbone(spec.channels, settings.tone),
-        )
+        layers = settings.patch, settings.reader, settings.hidden, settings.tone, "group"
+        self.reader = Reader(spec.channels, *layers, backbone=settings.make_backbone(spec.channels))
         self.lstm = nn.LSTMCell(settings.hidden, settings.hidden)
         self.grid = nn.Linear(settings.hidden, 5)  # centre x and y, log stride, log width, log gain
         nn.init.zeros_(self.grid.weight)

@@ -1,6 +1,9 @@
-"""RAM, the recurrent model of visual attention (Mnih et al. 2014): a fixed retina, moved by REINFORCE."""
+"""RAM, the recurrent model of visual attention (Mnih et al. 2014): a fixed retina, moved by REINFORCE.
 
-from typing import Any, NamedTuple
+The paper's four networks are the attributes of `Ram`. `glimpse_recipe` gives the sizes that all
+hard-attention agents share, and `glimpsegym describe ram TASK` prints every value."""
+
+from typing import NamedTuple
 
 import torch
 from pydantic import PositiveInt
@@ -8,39 +11,49 @@ from torch import Tensor, nn
 
 from ..envs.episode import Episode, Observation
 from ..envs.scenes import TaskSpec
-from .base import Preset
 from .glimpse import GlimpseAgent
-from .parts import (
-    Cells,
-    Classifier,
-    Locator,
-    Move,
-    Reader,
-    RetinaSettings,
-    centred_training,
-    centred_values,
-    easily_centred,
-    glance_sensor,
-    pretrained_training,
-    pretrained_values,
-    reader_for,
-    retina_sensor,
-    searching,
-    slow_heads,
-    small_training,
-    small_values,
-    tiny_objects,
-    wanders,
-)
+from .heads import Aim
+from .parts import Classifier, Move, Reader, reader_for
+from .recipes import Preset, glimpse_backbone_recipe, glimpse_recipe
+from .retina import RetinaSettings, glance_sensor, retina_sensor
 
 _SIDE_UNITS = 32  # for the centre and for the wider scales, beside a convolutional reader
 
 
-class RamSettings(RetinaSettings, GlimpseAgent.Settings):
+class RamSettings(RetinaSettings):
     hidden: PositiveInt = 128
     """Units in the glimpse network's last layer, and in the core."""
     shortcuts: bool = True
     """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
+
+
+def paper_preset(spec: TaskSpec) -> Preset:
+    """The paper has a retina for each of its three sizes of image: 28, 60 and 100 pixels."""
+    side = max(spec.width, spec.height)
+    patch, scales = (8, 1) if side <= 32 else (12, 3 if side <= 64 else 4)
+    retina = {"patch": patch, "scales": scales, "window": patch, "glimpses": 3 if spec.sequence else 5}
+    networks = {"reader": (), "hidden": 256, "shortcuts": False}
+    policy = {"head": "gaussian", "spread": 0.1, "reward": "final"}
+    training = {"optimiser": "muon", "rate": 2e-3, "weight_decay": 0.05, "batch_size": 256}
+    return Preset(retina | networks | policy, training)
+
+
+def small_preset(spec: TaskSpec) -> Preset:
+    """Ours: a fine scale for the reader, and a wide one within which the pointer chooses."""
+    shared = glimpse_recipe(spec)
+    if spec.recipe == "search":  # no retina is both wide and fine enough, so a map of a glance leads it
+        return shared
+    if spec.recipe == "object":
+        return shared | Preset({"scales": 2, "reach": (spec.width, spec.height), "cell": None})
+    width, height = shared.agent["window"]  # a text may start anywhere, so a glance comes first
+    retina = {
+        "scales": 2,
+        "window": (min(1.25 * width, spec.width), height),
+        "reach": (4.3 * spec.spacing, min(2 * spec.symbol[1], 1.2 * spec.height)),
+        "cell": max(0.5, spec.spacing / 6.25),
+    }
+    reader = {"patch": 24, "reader": (16, 32, 64, 64), "pools": (2, 2, 1, 2)}
+    return shared | Preset(retina | reader, {"rate": 8e-3, "batch_size": 48})
 
 
 class GlimpseNetwork(nn.Module):
@@ -59,123 +72,64 @@ class GlimpseNetwork(nn.Module):
         )
 
     def forward(self, seen: Observation, opening: bool) -> tuple[Tensor, Tensor]:
-        # The opening fovea was aimed at nothing. Leaving it unread keeps it out of the reader's statistics.
-        blind = opening and self.around is not None
-        fovea = seen.glimpse[:, : self.fovea]
-        parts = [
-            fovea.new_zeros((fovea.shape[0], self.what.linear.out_features)) if blind else self.what(fovea),
-            self.where(seen.centre).relu_(),
-        ]
-        if self.around:
-            parts.append(self.around(seen.glimpse[:, self.fovea :]))
-        return self.join(torch.cat(parts, 1)).relu_(), parts[0]
+        """The paper's g_t, and the features of the finest scale alone."""
+        fovea, periphery = seen.glimpse[:, : self.fovea], seen.glimpse[:, self.fovea :]
+        if opening and self.around:  # it was aimed at nothing, and would spoil the reader's statistics
+            what = fovea.new_zeros((fovea.shape[0], self.what.linear.out_features))
+        else:
+            what = self.what(fovea)
+        parts = [what, self.where(seen.centre).relu_(), *([self.around(periphery)] if self.around else [])]
+        return self.join(torch.cat(parts, 1)).relu_(), what
 
 
 class State(NamedTuple):
     core: Tensor
-    last: Tensor
-    """The centre that the next move starts from."""
-    glance: Cells | None
-    """Ours: the opening glance, while moves point at it and not at the retina."""
-
-
-def _wandering(spec: TaskSpec, values: dict[str, Any]) -> dict[str, Any]:
-    """Loosely set text: both scales are wider, for steps that miss by more, and the reader is deeper. The
-    retina might open beside the text, so a glance comes first."""
-    return {
-        "reach": (4.3 * spec.pitch, values["reach"][1]),
-        "window": (min(1.25 * values["window"][0], spec.width), values["window"][1]),
-        "patch": 24,
-        "reader": (16, 32, 64, 64),
-        "pools": (2, 2, 1, 2),
-        "cell": max(0.5, spec.pitch / 6.25),
-    }
+    """The paper's h_t."""
+    aim: Aim
 
 
 class Ram(GlimpseAgent):
     Settings = RamSettings
     settings: RamSettings
+    tuned_as = "ram"
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
-        if paper:
-            side = max(spec.width, spec.height)
-            patch, scales = (8, 1) if side <= 32 else (12, 3) if side <= 64 else (12, 4)
-            retina = {
-                "patch": patch,
-                "scales": scales,
-                "window": patch,
-                "glimpses": 3 if spec.sequence else 5,
-            }
-            networks = {
-                "reader": (),
-                "hidden": 256,
-                "shortcuts": False,
-                "head": "gaussian",
-                "reward": "final",
-                "spread": 0.1,
-            }
-            training = {"optimiser": "muon", "rate": 2e-3, "weight_decay": 0.05, "batch_size": 256}
-            return Preset(retina | networks, training)
-        if searching(spec):  # no retina is both wide and fine enough, so it points at a glance
-            return Preset(small_values(spec), small_training(spec))
-        values = small_values(spec) | {"scales": 2, "reach": (spec.width, spec.height)}
-        if spec.sequence:
-            values["reach"] = (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))
-            training = small_training(spec) | {"rate": 8e-3}
-            if wanders(spec):
-                return Preset(values | _wandering(spec, values), training | {"batch_size": 48})
-            return Preset(values, training)
-        if easily_centred(spec):
-            return Preset(values | centred_values(spec, finer=True) | {"hidden": 64}, centred_training(spec))
-        if tiny_objects(spec):  # the wide scale's coarse cells miss by more; a second look makes up for it
-            values |= {"glimpses": 2, "patch": 16, "window": [0.93 * side for side in spec.symbol]}
-            values |= {"reader": (24, 48, 96), "pools": (2, 2)}
-        return Preset(values, small_training(spec) | {"weight_decay": 0.05})
+        return paper_preset(spec) if paper else small_preset(spec)
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        return Preset(pretrained_values(spec), pretrained_training(spec))
+        return glimpse_backbone_recipe(spec)
 
     def __init__(self, spec: TaskSpec, settings: RamSettings) -> None:
+        hidden, features, shortcuts = settings.hidden, settings.features, settings.shortcuts
         sensor = glance_sensor(spec, settings) if settings.cell else retina_sensor(spec, settings)
-        super().__init__(spec, settings, sensor, settings.hidden + settings.features * settings.shortcuts)
-        # The paper's glimpse, core and location networks; its action network is the classifier.
-        self.glimpse_network = GlimpseNetwork(spec.channels, settings)
-        self.core_network = nn.RNNCell(settings.hidden, settings.hidden, nonlinearity="relu")
-        self.core_norm = nn.LayerNorm(settings.hidden) if settings.shortcuts else nn.Identity()
-        self.widest = nn.Buffer(sensor.sizes(torch.ones(2))[-1], persistent=False)
-        cell = settings.window[0] * float(self.widest[0]) / settings.patch
-        self.location_network = Locator(spec, settings, settings.hidden, cell)
-        self.classifier = Classifier(
-            settings.hidden, settings.features, spec.classes, direct=settings.shortcuts
-        )
-
-    def rates(self) -> dict[nn.Module, float]:
-        return super().rates() | slow_heads(self)
+        super().__init__(spec, settings, sensor, hidden + features if shortcuts else hidden)
+        self.glimpse_network = GlimpseNetwork(spec.channels, settings)  # f_g
+        self.core_network = nn.RNNCell(hidden, hidden, nonlinearity="relu")  # f_h
+        self.core_norm = nn.LayerNorm(hidden) if shortcuts else nn.Identity()
+        self.location_network = settings.head_class(spec, settings, sensor, hidden, follows=True)  # f_l
+        self.classifier = Classifier(hidden, features, spec.classes, direct=shortcuts)  # f_a
 
     def open(self, images: Tensor) -> Episode:
-        anywhere = self.training and self.settings.head == "gaussian" and not self.spec.sequence
-        centre = None
-        if anywhere and not self.settings.cell:
-            centre = 2 * torch.rand(images.shape[0], 2, device=images.device) - 1
+        """The paper's retina opens at a random place in training."""
+        anywhere = self.settings.head == "gaussian" and not (self.spec.sequence or self.settings.cell)
+        centre = (
+            2 * torch.rand(images.shape[0], 2, device=images.device) - 1
+            if anywhere and self.training
+            else None
+        )
         return Episode(images, self.spec, self.sensor, self.budget, centre=centre)
 
     def step(self, seen: Observation, state: State | None) -> tuple[Tensor, State]:
-        settings, locator = self.settings, self.location_network
-        if state is None and settings.cell:  # ours: the glance only shows where to look first
-            nothing = seen.centre.new_zeros((seen.centre.shape[0], self.baseline.in_features))
-            return nothing, State(nothing[:, : settings.hidden], locator.start(seen), locator.cells(*seen))
-        glimpse, what = self.glimpse_network(seen, state is None)
+        aim = self.location_network.after(state.aim, seen) if state else self.location_network.begin(seen)
+        if state is None and self.sensor.glance:  # ours: a glance only shows where to look first
+            nothing = seen.centre.new_zeros((seen.centre.shape[0], self.feature_length))
+            return nothing, State(nothing[:, : self.settings.hidden], aim)
+        glimpse, what = self.glimpse_network(seen, opening=state is None)
         core = self.core_norm(self.core_network(glimpse, state and state.core))
-        features = torch.cat([core, what], 1) if settings.shortcuts else core
-        last = locator.start(seen) if state is None and self.spec.sequence else seen.centre
-        glance = locator.after(state.glance, seen) if state and settings.searches else None
-        return features, State(core, last, glance)
+        return torch.cat([core, what], 1) if self.settings.shortcuts else core, State(core, aim)
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
-        # Ours: the pointer chooses among the cells of the widest scale just seen.
-        widest = seen.glimpse[:, -self.spec.channels :], seen.centre, seen.size * self.widest
-        cells = state.glance or self.location_network.cells(*widest)
         core = state.core.detach() if self.settings.shortcuts else state.core
-        return self.location_network(cells, core, state.last, advance).move(self.training)
+        return self.location_network(state.aim, core, advance).move(self.training)

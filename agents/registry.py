@@ -6,7 +6,7 @@ from ..envs.usage.names import Registry
 
 if TYPE_CHECKING:
     from .base import Agent
-    from .rules.rule import Rule
+    from .rules import Rule
 
 AGENTS: "Registry[Agent]" = Registry(
     "agent",

@@ -3,35 +3,27 @@ and gives a symbol and its box, until the symbol is END."""
 
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..attention import AdditiveAttention, SpatialTransformer, to_boxes, to_windows
-from ..attention.geometry import cell_offsets, to_shares
+from ..attention import (
+    AdditiveAttention,
+    SpatialTransformer,
+    bumps,
+    cell_offsets,
+    to_boxes,
+    to_shares,
+    to_windows,
+)
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Kernels, Layers, Widths
-from .base import ImageAgent, Preset, Trace, all_done, masked_mean, reading_loss
-from .parts import (
-    BackboneSettings,
-    Placer,
-    Tone,
-    backbone_values,
-    convolutions,
-    searching,
-    shrink_for,
-    shrunken,
-    strides_for,
-    surprise,
-    tight_crop,
-    tone_for,
-    toned,
-    wanders,
-    whitened,
-)
+from .base import ImageAgent, Trace, all_done, masked_mean, reading_loss
+from .parts import BackboneSettings, Placer, convolutions, surprise, toned, whitened
+from .recipes import Preset, backbone_recipe, image_recipe
 
 _CELLS = 6  # along each side of the spatial transformer's output
 _SURPRISE_CELLS = 4
@@ -63,8 +55,6 @@ class Soft(ImageAgent):
         """The stride of each; 1 for the rest."""
         kernels: Kernels = ()
         """The kernel's side of each; 3 for the rest."""
-        tone: Tone = "plain"
-        """`standard` evens out brightness and contrast; `local` does so round every pixel."""
         shrink: PositiveInt = 1
         """The image is first made this many times smaller, each way."""
         branch: PositiveInt = 2
@@ -105,58 +95,42 @@ class Soft(ImageAgent):
 
     settings: Settings
     reads_photos = True
+    tuned_as = "soft"
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         shared = {"symbol": spec.symbol, "boxes": spec.boxes}
         if paper:  # listing B.1
-            layers = {
-                "widths": (64, 96, *[128] * 6),
-                "strides": (1, 1, 2, 1, 1, 2),
-                "kernels": [5] * 7,
-                "branch": 4,
-            }
-            heads = {"hidden": 512, "keys": 128, "features": 1024, "transformer": "image", "box_loss": "mse"}
-            return Preset(shared | layers | heads, {"rate": 1e-4, "batch_size": 64})
-        values = shared | {
-            "shrink": shrink_for(spec),
-            "strides": strides_for(shrunken(spec)),
-            "tone": tone_for(spec),
-        }
-        values["pitch"] = spec.pitch if spec.rows == 1 else 0.0  # a new row is no step to the right
-        if searching(spec):  # most of the map is ground, so it is narrow, and a prior says where to start
-            values |= {"widths": (12, 24, 32, 32), "keys": 16, "surprise": 4.0}
-            return Preset(values, {"batch_size": 8, "weight_decay": 0.05})
-        if tight_crop(spec):
-            return Preset(values | {"span": (1.6, 1.35)}, {"batch_size": 16, "weight_decay": 0.12})
-        if spec.sequence and wanders(spec):  # loosely set text takes a wider view, and steadier steps
-            values |= {"widths": (16, 32, 64, 64, 64, 96), "span": (1.4, 1.0)}
-            return Preset(values, {"batch_size": 32, "rate": 5e-3, "weight_decay": 0.05})
-        return Preset(values, {"batch_size": 16, "weight_decay": 0.05})
+            layers = {"widths": (64, 96, *[128] * 6), "strides": (1, 1, 2, 1, 1, 2), "kernels": [5] * 7}
+            heads = {"hidden": 512, "keys": 128, "features": 1024, "box_loss": "mse"}
+            warp = {"transformer": "image", "branch": 4}
+            return Preset(shared | layers | heads | warp, {"rate": 1e-4, "batch_size": 64})
+        own = Preset()
+        if spec.recipe == "search":  # most of the map is background, so it is narrow, and a prior leads
+            own = Preset({"widths": (12, 24, 32, 32), "keys": 16, "surprise": 4.0})
+        if spec.recipe == "text":
+            pitch = spec.spacing if spec.rows == 1 else 0.0  # a new row is no step to the right
+            values = {"widths": (16, 32, 64, 64, 64, 96), "span": (1.4, 1.0), "pitch": pitch}
+            own = Preset(values, {"batch_size": 32, "rate": 5e-3})
+        return Preset(shared) | image_recipe(spec) | own
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        values = backbone_values(spec) | {"widths": (64, 64), "branch": 1}
-        if values["depth"] == 32:  # the object fills a map of a few cells, which leaves nothing to find
-            values |= {"widths": (256,), "kernels": (1,), "transformer": "off", "placement": False}
-        return Preset(values)
+        own = {"widths": (64, 64)}
+        if spec.recipe == "object":  # its map has few cells, which leaves little to find
+            own = {"kernels": (1,), "transformer": "off", "placement": False}
+        return backbone_recipe(spec) | Preset(own | {"branch": 1})
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
-        channels, backbone = settings.widths[-1], settings.make_backbone(spec.channels, settings.tone)
+        channels, backbone = settings.widths[-1], settings.make_backbone(spec.channels)
         self.stride = math.prod(settings.strides[: len(settings.widths)], start=settings.shrink)
         self.stride *= backbone.stride if backbone else 1
         self.branch = settings.branch + bool(backbone)
         self.scale = nn.Buffer(to_shares(settings.symbol, spec.width, spec.height), persistent=False)
         self.span = nn.Buffer(torch.tensor(settings.span) * self.scale, persistent=False)
-        self.feature_extractor = convolutions(
-            spec.channels,
-            settings.widths,
-            settings.strides,
-            kernels=settings.kernels,
-            leak=0.1,
-            backbone=backbone,
-        )
+        layers = spec.channels, settings.widths, settings.strides
+        self.feature_extractor = convolutions(*layers, kernels=settings.kernels, leak=0.1, backbone=backbone)
 
         # The localisation network, section 4.3.
         self.keys = nn.Linear(channels, settings.keys)
@@ -213,12 +187,8 @@ class Soft(ImageAgent):
             steps.append(self.heads(early, context[:, None], log_map[:, None]))
             if all_done(ended := ended | (steps[-1].logits[:, 0].argmax(1) == self.spec.end)):
                 break
-        logits, log_maps, windows = zip(*steps, strict=True)
-        return Reading(
-            torch.cat(logits, 1),
-            torch.cat(log_maps, 1),
-            None if windows[0] is None else torch.cat(windows, 1),
-        )
+        joined: Any = (None if part[0] is None else torch.cat(part, 1) for part in zip(*steps, strict=True))
+        return Reading(*joined)
 
     def attend(self, features: Tensor, standing: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
         """Each slot's attended features and log attention map, from `(batch, rows, columns, channels)`."""
@@ -282,10 +252,7 @@ class Soft(ImageAgent):
 
     def cell_centres(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         """Where in the image each column and row of the feature map is centred."""
-        x, y = (
-            torch.arange(cells, device=maps.device) * self.stride + 0.5
-            for cells in (maps.shape[3], maps.shape[2])
-        )
+        y, x = (torch.arange(cells, device=maps.device) * self.stride + 0.5 for cells in maps.shape[2:])
         return 2 * x / self.spec.width - 1, 2 * y / self.spec.height - 1
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
@@ -293,37 +260,29 @@ class Soft(ImageAgent):
         features = self.extract(scenes.images)
         logits, log_maps, windows = self.read(features)
         figures = reading_loss(logits, scenes.labels, self.spec.scored(scenes.labels))
+        terms = {}
         if self.placer:  # ours
             spoken = self.spec.spoken(scenes.labels)[:, : self.spec.max_length]
             where, errors = self.placer(features.last, scenes.labels, features.prior)
-            cells = masked_mean(errors, spoken)
-            attention = -masked_mean((where * log_maps[:, : self.spec.max_length]).sum((2, 3)), spoken)
-            total = figures["loss"] + cells + self.settings.attention_loss * attention
-            return figures | {
-                "loss": total,
-                "reading": figures["loss"],
-                "cells": cells,
-                "attention": attention,
-            }
-        if windows is None or scenes.boxes is None:
-            return figures
-        true = to_windows(scenes.boxes[:, : self.spec.slots], self.spec.width, self.spec.height)
-        spoken = true[..., 2] > 0  # a class may have no box, or several: the first is taught
+            missed = -(where * log_maps[:, : self.spec.max_length]).sum((2, 3))
+            terms = {"cells": masked_mean(errors, spoken), "attention": masked_mean(missed, spoken)}
+        elif windows is not None and scenes.boxes is not None:
+            terms = self.box_losses(scenes.boxes, windows, log_maps)
+        weights = {"cells": 1, "box": 2, "attention": self.settings.attention_loss}
+        total = sum((weights[name] * term for name, term in terms.items()), figures["loss"])
+        return figures | terms | {"loss": total, "reading": figures["loss"]}
+
+    def box_losses(self, boxes: Tensor, windows: Tensor, log_maps: Tensor) -> dict[str, Tensor]:
+        true = to_windows(boxes[:, : self.spec.slots], self.spec.width, self.spec.height)
+        boxed = true[..., 2] > 0  # a class may have no box, or several: the first is taught
         miss = (windows - true) / torch.cat([2 * self.scale, self.scale])  # in symbols
-        box = masked_mean((miss.square() if self.settings.box_loss == "mse" else miss.abs()).sum(-1), spoken)
+        box = (miss.square() if self.settings.box_loss == "mse" else miss.abs()).sum(-1)
         # The true mask is a bump in the box, not the whole box: its edge cells see the neighbours as well.
         x, y = self.cell_centres(log_maps)
-        spread = (0.35 * true[..., 2:]).clamp(min=1e-2)
-        across, down = (
-            ((x - true[..., :1]) / spread[..., :1]).square(),
-            ((y - true[..., 1:2]) / spread[..., 1:]).square(),
-        )
-        mask = (-0.5 * (down[..., None] + across[..., None, :])).flatten(2).log_softmax(2).clamp(min=-40)
-        attention = masked_mean(
-            F.kl_div(log_maps.flatten(2), mask, reduction="none", log_target=True).sum(2), spoken
-        )
-        total = figures["loss"] + 2 * box + self.settings.attention_loss * attention
-        return figures | {"loss": total, "reading": figures["loss"], "box": box, "attention": attention}
+        mask = bumps(x[None], y[None], true[..., :2], (0.35 * true[..., 2:]).clamp(min=1e-2))
+        mask = mask.log_softmax(2).clamp(min=-40)
+        attention = F.kl_div(log_maps.flatten(2), mask, reduction="none", log_target=True).sum(2)
+        return {"box": masked_mean(box, boxed), "attention": masked_mean(attention, boxed)}
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         logits, log_maps, windows = self.read(self.extract(images), stop=True)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..attention import to_boxes
-from ..envs.episode import Episode
+from ..envs.episode import Episode, Observation
 from ..envs.scenes import TaskSpec
 from .base import Trace
 
@@ -14,35 +14,54 @@ class TraceLog:
 
     def __init__(self, episode: Episode) -> None:
         self.episode, self.seen, self.guesses, self.certainties = episode, [], [], []
-        self.values_read = torch.zeros_like(episode.used)
+        self.used, self.values_read = torch.zeros_like(episode.used), torch.zeros_like(episode.used)
         self.confidences = torch.ones_like(episode.answers, dtype=torch.float32)
-        self.last_windows = self.confidences.new_zeros((*episode.answers.shape, 4))
+        self.deciding = self.confidences.new_zeros((*episode.answers.shape, 4))
+        self.supports: list[Tensor] = []
 
-    def answer(self, answer: Tensor, guess: Tensor | None = None, certainty: Tensor | None = None) -> None:
-        """Call it once after each glimpse. Without a `guess`, the agent has no opinion beyond its answers."""
-        episode, seen = self.episode, self.episode.observation
-        pending = episode.pending
-        self.values_read += seen.glimpse[0].numel() * ~episode.done
-        self.last_windows = torch.where(pending[..., None], seen.window[:, None], self.last_windows)
+    def answer(
+        self,
+        answer: Tensor,
+        guess: Tensor | None = None,
+        certainty: Tensor | None = None,
+        support: Tensor | None = None,
+    ) -> None:
+        """Call it once after each move. Without a `guess`, the agent has no opinion beyond its answers. An
+        answer's box is its last move's first window or, given each look's `support`, the look that had
+        most."""
+        episode, pending = self.episode, self.episode.pending
+        seen = [episode.observation]
+        if episode.observation.centre.ndim == 3:
+            seen = list(map(Observation, *(part.unbind(1) for part in episode.observation)))
+        self.used = self.used + len(seen) * ~episode.done
+        self.values_read = self.values_read + episode.observation.glimpse[0].numel() * ~episode.done
+        window = seen[0].window
+        if support is not None and guess is not None and not episode.spec.sequence:
+            self.supports.append(support)
+            best = torch.stack([one.gather(1, guess[:, None]) for one in self.supports], 1).argmax(1, True)
+            windows = torch.stack([*(one.window for one in self.seen[1:]), window], 1)
+            window = windows.gather(1, best.expand(-1, 1, 4))[:, 0]
+        self.deciding = torch.where(pending[..., None], window[:, None], self.deciding)
         episode.answer(answer)
+        guesses = episode.answers
         if guess is None or certainty is None:
-            self.guesses.append(episode.answers)
-            self.certainties.append((answer <= episode.spec.end).float())
+            certainty = (answer <= episode.spec.end).float()
         else:
-            self.guesses.append(torch.where(pending, guess[:, None], episode.answers))
-            self.certainties.append(certainty)
+            guesses = torch.where(pending, guess[:, None], guesses)
             self.confidences = torch.where(pending, certainty[:, None], self.confidences)
-        self.seen.append(seen)
+        self.seen += seen
+        self.guesses += [guesses] * len(seen)
+        self.certainties += [certainty] * len(seen)
 
     def trace(self) -> Trace:
-        episode, size = self.episode, (self.episode.spec.width, self.episode.spec.height)
+        size = self.episode.spec.width, self.episode.spec.height
         return Trace(
-            episode.answers,
+            self.episode.answers,
             self.confidences,
             self.values_read,
-            boxes=to_boxes(self.last_windows, *size),
+            boxes=to_boxes(self.deciding, *size),
             windows=to_boxes(torch.stack([seen.window for seen in self.seen], 1), *size),
-            used=episode.used,
+            used=self.used,
             glimpses=[seen.glimpse for seen in self.seen],
             guesses=torch.stack(self.guesses, 1),
             certainties=torch.stack(self.certainties, 1),

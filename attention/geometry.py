@@ -33,6 +33,14 @@ def cell_offsets(cells: int, like: Tensor) -> Tensor:
     return torch.linspace(1 / cells - 1, 1 - 1 / cells, cells, device=like.device)
 
 
+def bumps(x: Tensor, y: Tensor, centres: Tensor, spreads: Tensor) -> Tensor:
+    """Log-weights `(batch, bumps, rows * columns)` of Gaussians `(batch, bumps, 2)`, on a grid whose columns
+    and rows are at `x` and `y` `(batch, ·)`. They carry no gradient."""
+    across = ((x[:, None] - centres[..., :1]) / spreads[..., :1]).square()
+    down = ((y[:, None] - centres[..., 1:]) / spreads[..., 1:]).square()
+    return (-0.5 * (down[..., None] + across[..., None, :])).flatten(2).detach()
+
+
 def middles(boxes: Tensor) -> Tensor:
     """The centres `(..., 2)` of boxes, in pixels."""
     return boxes[..., :2] + boxes[..., 2:] / 2

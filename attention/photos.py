@@ -89,12 +89,11 @@ class Photos:
         assert dim == 0
         return self[rows]
 
-    def index_copy(self, dim: int, rows: Tensor, others: "Tensor | Photos") -> "Photos":
-        """These photos, with others in the place of some."""
-        if isinstance(others, Tensor) or others.store is not self.store:
-            return Photos.of(pixels(self).index_copy_(dim, rows, pixels(others)))
-        chosen = self.rows.index_copy(dim, rows.cpu(), others.rows)
-        return replace(self, rows=chosen, views=self.views.index_copy(dim, rows.cpu(), others.views))
+    def replaced(self, rows: Tensor, images: "Tensor | Photos") -> "Photos":
+        if isinstance(images, Tensor) or images.store is not self.store:
+            return Photos.of(pixels(self).index_copy_(0, rows, pixels(images)))
+        chosen = self.rows.index_copy(0, rows.cpu(), images.rows)
+        return replace(self, rows=chosen, views=self.views.index_copy(0, rows.cpu(), images.views))
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
         return replace(self, device=torch.device(device))
@@ -123,7 +122,7 @@ class Photos:
         return self
 
     def read(self, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
-        """As `SummedArea.read`. Cells up to 2.8 pixels across are exact; larger ones read a coarser level."""
+        """Cells up to 2.8 pixels across are exact; larger ones read a coarser level."""
         centres = centre[:, None] if centre.ndim == 2 else centre
         if len(centres) != len(self) or len(sizes) != len(self):
             raise ValueError("give one centre, and one set of sizes, for each image")

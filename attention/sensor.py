@@ -1,7 +1,7 @@
 """The glimpse sensor: exact area means of any window, at a cost that ignores the window's size."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from . import kernels
 from .areas import WHOLE, Window, cell_edges
+from .photos import Photos, pixels
 from .traced import Traced
 
 
@@ -38,7 +39,7 @@ class Sensor:
 
 
 class SummedArea:
-    """Running sums of a batch of uint8 images `(batch, channels, height, width)`.
+    """A `Source` made of the running sums of a batch of uint8 images `(batch, channels, height, width)`.
 
     Between pixel corners such a table is exactly bilinear, so interpolating it at a cell's four corners
     gives the cell's sum. That is done in float64: float32 loses a tenth of the range on a megapixel image.
@@ -46,21 +47,23 @@ class SummedArea:
     Plain torch serves any device. The CPU has faster kernels.
     """
 
+    def __new__(cls, images: Tensor | None = None) -> Any:
+        return (
+            Traced(images) if images is not None and torch.compiler.is_exporting() else super().__new__(cls)
+        )
+
     def __init__(self, images: Tensor) -> None:
         self.height, self.width = images.shape[2:]
         if images.dtype != torch.uint8:
             raise ValueError(f"the sensor reads uint8 images, not {images.dtype}")
         self._native = images.is_cpu and self.height * self.width <= kernels.MAX_PIXELS
-        self._traced = Traced(images) if torch.compiler.is_exporting() else None
-        if self._traced:
-            return
         if self._native:
             self.table = kernels.table_of(images)
         else:
             self.table = F.pad(images, (1, 0, 1, 0)).double().cumsum_(-1).cumsum_(-2)
 
-    def replace(self, rows: Tensor, images: Tensor) -> None:
-        """Puts other images in the place of some."""
+    def replaced(self, rows: Tensor, images: Tensor | Photos) -> Self:
+        images = pixels(images)
         shape = (len(rows), self.table.shape[1], self.height, self.width)
         if images.shape != shape or not 0 <= rows.min() <= rows.max() < len(self.table):
             raise ValueError("give one image of the table's shape for each of its rows")
@@ -68,15 +71,9 @@ class SummedArea:
             kernels.fill(self.table, rows, images)
         else:
             self.table.index_copy_(0, rows, SummedArea(images).table)
+        return self
 
     def read(self, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
-        """Mean brightness in 0..1 of each cell: `(batch, scales * channels, rows, columns)`.
-
-        `sizes` is `(batch, scales, 2)`. `centre` is `(batch, 2)`, or has one for each size. Outside the
-        image reads as zero. The result is differentiable in both.
-        """
-        if self._traced:
-            return self._traced.read(centre, sizes, columns, rows)
         centre = centre[:, None].expand(-1, sizes.shape[1], -1) if centre.ndim == 2 else centre
         batch, scales, _ = sizes.shape
         if self._native:
@@ -94,9 +91,6 @@ class SummedArea:
         return (sums / cell.float()[..., None, None, None]).clamp_(0, 1).reshape(batch, -1, rows, columns)
 
     def overview(self, window: Window, columns: int, rows: int) -> Tensor:
-        """The same window of every image."""
-        if self._traced:
-            return self._traced.overview(window, columns, rows)
         windows = repeated(window, len(self.table), self.table.device)
         return self.read(windows[:, :2], windows[:, None, 2:], columns, rows)
 

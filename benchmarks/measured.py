@@ -85,7 +85,7 @@ def entry_of(result: Result, scores: Mapping[str, float | int | None], key: Key,
         seeds=[config.seed],
         commit=commit or _commit_at((folder.path / CONFIG).stat().st_mtime),
         hardware=", then ".join(record.machines or [config.hardware]),
-        recipe=config.recipe,
+        recipe=config.identity,
         sequence=config.spec.sequence,
         figures={name: round(value, 6) for name, value in figures.items() if value is not None},
     )

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..attention import Photos, Sensor, SummedArea, pixels
+from ..attention import Photos, Sensor, source_of
 from ..attention.sensor import repeated
 from .scenes import TaskSpec
 
 
 class Observation(NamedTuple):
+    """After a move of several windows, each part has an axis for them after the batch's."""
+
     glimpse: Tensor
     """float32 in 0..1, `(batch, scales * channels, patch, patch)`, finest scale first."""
     centre: Tensor
@@ -42,8 +44,7 @@ class Episode:
     ) -> None:
         self.spec, self.sensor, self.budget, self.glimpse_cost = spec, sensor, budget, glimpse_cost
         self.labels = labels
-        small = isinstance(images, Tensor) and not spec.native
-        self.source = SummedArea(images) if small else Photos.of(images)  # type: ignore
+        self.source = source_of(images, spec.native)
         count, device = images.shape[0], images.device  # `len` would fix an exported graph's batch
         self.said = torch.zeros(count, dtype=torch.long, device=device)
         self.used = torch.ones_like(self.said)
@@ -72,7 +73,8 @@ class Episode:
         return self._slots == self.said.masked_fill(self.done, -1)[:, None]
 
     def look(self, centre: Tensor, size: Tensor) -> Observation:
-        """Takes the next glimpse. Centres are clamped to the image, and sizes to 1 pixel .. the image."""
+        """Takes the next glimpse or, for `(batch, windows, 2)`, several as one move of the budget. Centres
+        are clamped to the image, and sizes to 1 pixel .. the image."""
         self.used = self.used + ~self.done
         self.observation = self._read(*self._clamped(centre, size))
         return self.observation
@@ -93,10 +95,7 @@ class Episode:
     def restart(self, rows: Tensor, images: Tensor | Photos, labels: Tensor) -> None:
         """Gives `rows` new scenes. Their next `step` only opens them, if they have ended."""
         assert self.labels is not None
-        if isinstance(self.source, Photos):
-            self.source = self.source.index_copy(0, rows, images)
-        else:
-            self.source.replace(rows, pixels(images))
+        self.source = self.source.replaced(rows, images)
         self.labels = self.labels.index_copy(0, rows, labels)
 
     def step(self, centre: Tensor, size: Tensor, answer: Tensor) -> Tensor:
@@ -126,5 +125,10 @@ class Episode:
         return centre.float().clamp(-1.0, 1.0), size.float().clamp(smallest, 1.0)
 
     def _read(self, centre: Tensor, size: Tensor) -> Observation:
-        patch = self.sensor.patch
-        return Observation(self.source.read(centre, size[:, None] * self._zooms, patch, patch), centre, size)
+        patch, sizes = self.sensor.patch, size[..., None, :] * self._zooms
+        if centre.ndim == 2:
+            return Observation(self.source.read(centre, sizes, patch, patch), centre, size)
+        glimpses = self.source.read(
+            centre[:, :, None].expand_as(sizes).flatten(1, 2), sizes.flatten(1, 2), patch, patch
+        )
+        return Observation(glimpses.unflatten(1, (centre.shape[1], -1)), centre, size)

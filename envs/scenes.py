@@ -8,6 +8,7 @@ from torch import Tensor
 
 SplitName = Literal["train", "val", "test"]
 Direction = Literal["ltr", "rtl", "ttb"]
+Recipe = Literal["object", "search", "text"]
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,20 @@ class TaskSpec:
     rows: int = 1
     """Lines of text in an image."""
     blank: bool = False
-    """Whether the ground is black, so that whatever is not black is worth a look."""
+    """Whether the background is black. No built-in default depends on it."""
     objects: int = 1
     """The most boxes that a scene of a one-symbol task has. It may have none, and any of them is a target."""
     native: bool = False
     """Whether the images are large photos, which come as `Photos` and are never read whole."""
+    empty: bool = False
+    """Whether a sequence may have no symbols."""
+    recipe: Recipe | None = None
+    """Whose defaults the agents take. By default it follows from the labels and the object's size."""
+
+    @property
+    def spacing(self) -> float:
+        """The pitch or, where the task gives none, a symbol's width."""
+        return self.pitch or self.symbol[0]
 
     @property
     def sequence(self) -> bool:

@@ -1,7 +1,7 @@
 """The base class of tasks, and the two ways to get scenes from one: frozen, or as a training stream."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -27,6 +27,10 @@ class Task:
     spec: TaskSpec
     cache: str = ""
     """The folder in the data cache that holds what another machine could not make for itself."""
+    tuned: Mapping[str, Mapping[str, Any]] = {}
+    """Settings that suit this task better than its recipe's, under the names of the agents that take them, as
+    in `{"ram cram": {"agent.patch": 20, "train.rate": 0.01}}`. Later entries win. They join the `small`
+    preset, and yield to `--set`."""
     version: ClassVar[int] = 0
     """Raise it when the scenes change, so that old runs are not mixed with new ones."""
 

@@ -18,6 +18,8 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ..agents.heads import HEADS
+from ..agents.recipes import recipe_of
 from ..agents.registry import AGENTS, RULES
 from ..envs.own.measuring import describe_geometry
 from ..envs.own.settings import OwnSettings
@@ -25,10 +27,10 @@ from ..envs.registry import TASKS, make_task
 from ..envs.task import Task
 from ..envs.usage.console import printable
 from ..envs.usage.errors import UsageError, unknown
-from ..envs.usage.settings import choices
-from .store.config import TrainSettings, split_overrides
+from ..envs.usage.settings import Settings, choices, typed
+from .store.config import TrainSettings, resolve, split_overrides
 
-_SHOWN_TASKS = ("captcha", "cluttered-mnist")  # whose values stand for a task that is not named
+_SHOWN_TASKS = ("captcha", "cluttered-mnist", "megapixel-mnist")  # one for each recipe
 
 
 class Setting(NamedTuple):
@@ -82,49 +84,41 @@ def meanings(cls: type[BaseModel]) -> dict[str, str]:
     return {name: about.description or found.get(name, "") for name, about in cls.model_fields.items()}
 
 
-def _typed(value: Any, annotation: Any) -> str:
-    """A value as a user would type it."""
-    if isinstance(value, list):
-        several = "..." in str(annotation)
-        return ("-" if several else "x").join(_typed(part, None) for part in value) or "none"
-    if value is None or isinstance(value, bool):
-        return str(value).lower()
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def _settings(group: str, settings: BaseModel, idle: Mapping[str, str] | None = None) -> dict[str, Setting]:
-    cls, values, found = type(settings), settings.model_dump(mode="json"), {}
-    for name, meaning in meanings(cls).items():
-        annotation = cls.model_fields[name].annotation
-        if (words := choices(annotation)) and not all(word in meaning for word in words):
-            meaning += f" One of {', '.join(f'`{word}`' for word in words)}."
-        if idle and name in idle:
-            meaning += f" Unused with {idle[name]}."
-        found[f"{group}.{name}"] = Setting(_typed(values[name], annotation), meaning.strip())
+def _settings(group: str, settings: Settings, idle: Mapping[str, str] | None = None) -> dict[str, Setting]:
+    """Its own, and then those of the parts that it has chosen."""
+    values, found = settings.model_dump(mode="json"), {}
+    for cls in (type(settings), *getattr(settings, "parts", dict)().values()):
+        for name, meaning in meanings(cls).items():
+            annotation = cls.model_fields[name].annotation
+            if (words := choices(annotation)) and not all(word in meaning for word in words):
+                meaning += f" One of {', '.join(f'`{word}`' for word in words)}."
+            if idle and name in idle:
+                meaning += f" Unused with {idle[name]}."
+            value = typed(values[name], "-" if "..." in str(annotation) else "x")
+            found.setdefault(f"{group}.{name}", Setting(value, meaning.strip()))
     return found
 
 
-def _agent(name: str, task: Task, preset: str, groups: Mapping[str, Mapping[str, Any]]) -> Description:
+def _agent(name: str, task: Task, preset: str, overrides: Mapping[str, Any]) -> Description:
     cls = AGENTS.find(name)
-    settings, training = cls.configure(task.spec, preset, groups["agent"])
-    train = TrainSettings.parse("train", {**training, **groups["train"]})
-    return Description(
-        [f"{name}: {AGENTS[name].summary}", f"Values are for {task.name}, with the preset {preset}."],
-        _settings("agent", settings, cls.idle(settings)) | _settings("train", train),
-    )
+    settings, train, tuned = resolve(cls, task, preset, overrides)
+    shown = _settings("agent", settings, cls.idle(settings)) | _settings("train", train)
+    for key in tuned:
+        shown[key] = shown[key]._replace(meaning=f"{shown[key].meaning} Tuned for this task.")
+    source = f"Values are for {task.name}, with the preset {preset}, by the recipe {settings.recipe}."
+    return Description([f"{name}: {AGENTS[name].summary}", source], shown)
 
 
-def _rule(name: str, task: Task, preset: str, values: Mapping[str, Any]) -> Description:
-    """A rule's settings are among those of the glimpse agents."""
-    rule, (settings, _) = RULES.find(name), AGENTS.find("ram").configure(task.spec, preset, values)
-    shown = _settings("agent", settings).items()
-    return Description(
-        [
-            f"{name}: {RULES[name].summary}",
-            f"Choose it with --set agent.rule={name}. Values are ram's on {task.name}.",
-        ],
-        {key: setting for key, setting in shown if key.removeprefix("agent.") in (rule.uses or ())},
+def _rule(name: str, task: Task, preset: str, overrides: Mapping[str, Any]) -> Description:
+    """With the values that `ram` gives its settings."""
+    rule = RULES.find(name)
+    ram = resolve(AGENTS.find("ram"), task, preset, overrides)[0]
+    given = ram.model_dump() | split_overrides(overrides)["agent"]
+    settings = rule.Settings.parse(
+        "agent", {key: given[key] for key in rule.Settings.names() if key in given}
     )
+    how = f"Choose it with --set agent.rule={name}. Values are ram's on {task.name}."
+    return Description([f"{name}: {RULES[name].summary}", how], _settings("agent", settings))
 
 
 def _task(task: Task) -> Description:
@@ -137,6 +131,7 @@ def _task(task: Task) -> Description:
         colour, boxes = "grey" if spec.channels == 1 else "colour", "with" if spec.boxes else "without"
         scenes = f"Scenes are {spec.width}x{spec.height} {colour}, {boxes} boxes. Labels are {labels}."
         lines = [f"{task.name}: {summary}", scenes, *describe_geometry(spec), *lines]
+    lines.append(f"The agents take the {recipe_of(spec)} recipe (--set agent.recipe changes it).")
     return Description(lines, _settings("task", task.settings))
 
 
@@ -152,11 +147,7 @@ def describe(
     groups = split_overrides(settings)
     if isinstance(name, str) and (name in AGENTS or name in RULES):
         made = make_task(_SHOWN_TASKS[0] if task is None else task, **groups["task"])
-        return (
-            _agent(name, made, preset, groups)
-            if name in AGENTS
-            else _rule(name, made, preset, groups["agent"])
-        )
+        return (_agent if name in AGENTS else _rule)(name, made, preset, settings or {})
     if isinstance(name, str) and name not in TASKS and name == Path(name).stem and not Path(name).exists():
         raise unknown("name", name, [*AGENTS, *RULES, *TASKS])
     if task is not None or groups["agent"] or groups["train"]:
@@ -165,9 +156,12 @@ def describe(
 
 
 def _table(title: str, about: str, columns: Mapping[str, Mapping[str, Setting]]) -> str:
-    first = next(iter(columns.values()))
+    first = {key: setting for column in columns.values() for key, setting in column.items()}
     rows = [["setting", *columns, "meaning"], ["---"] * (len(columns) + 2)]
-    rows += [[f"`{key}`", *(c[key].value for c in columns.values()), first[key].meaning] for key in first]
+    for key, setting in first.items():
+        rows.append(
+            [f"`{key}`", *(c[key].value if key in c else "" for c in columns.values()), setting.meaning]
+        )
     lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows]
     return f"### {title}\n\n{about}\n\n" + ("\n".join(lines) if first else "It has no settings.")
 
@@ -181,13 +175,31 @@ def reference() -> str:
         "of any other, and marks the settings that the chosen head or rule leaves unused.",
         "This page is generated from the code: `python -m glimpsegym.runners.describing > docs/settings.md`.",
         "## Agents",
-        "The values are those of the `small` preset.",
+        "The values are those of the `small` preset. An agent also has its head's and its rule's.",
     ]
-    specs = {name: make_task(name).spec for name in _SHOWN_TASKS}
+    tasks = {name: make_task(name) for name in _SHOWN_TASKS}
+    rules = {name: RULES.find(name).Settings for name in filter(RULES.built_in, RULES)}
     for name in filter(AGENTS.built_in, AGENTS):
-        chosen = {task: AGENTS.find(name).configure(spec, "small", {})[0] for task, spec in specs.items()}
-        columns = {f"`{task}`": _settings("agent", settings) for task, settings in chosen.items()}
+        chosen = {
+            f"`{task}`": resolve(AGENTS.find(name), made, "small", {})[0] for task, made in tasks.items()
+        }
+        shared = {
+            f"agent.{key}" for key, by in AGENTS.find(name).Settings.offered().items() if by != "recipe"
+        }
+        columns = {
+            task: {key: value for key, value in _settings("agent", settings).items() if key not in shared}
+            for task, settings in chosen.items()
+        }
         parts.append(_table(f"`{name}`", _sentence(AGENTS[name].summary), columns))
+    for title, choice, options in (
+        ("Heads", "head", {n: h.Settings for n, h in HEADS.items()}),
+        ("Rules", "rule", rules),
+    ):
+        parts += [f"## {title}", "A recipe may replace these defaults."]
+        for name, cls in options.items():
+            parts.append(
+                _table(f"`{name}`", f"With `agent.{choice}={name}`.", {"default": _settings("agent", cls())})
+            )
     parts.append("## Tasks")
     own = {"default": _settings("task", OwnSettings())}
     parts.append(_table("Your own images", "A folder or a table, given by its path.", own))

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from ..agents.copying import copy_source
 from ..agents.registry import AGENTS, RULES
 from ..envs.registry import TASKS
 from ..envs.usage.errors import UsageError, writing
+from .copying import copy_source, registry_of
 from .identity import Reach, is_local
 
 REGISTRIES = {"agent": AGENTS, "rule": RULES, "task": TASKS}
@@ -41,9 +41,9 @@ def load_plugin(file: str | os.PathLike[str]) -> None:
 
 
 def new_agent(name: str, like: str, folder: str | os.PathLike[str] = ".") -> Path:
-    """Writes `NAME.py`, a working copy of the built-in agent `like`, for `--plugin`."""
+    """Writes `NAME.py`, a working copy of the built-in agent or rule `like`, for `--plugin`."""
     name = name.removesuffix(".py")
-    AGENTS.check_name(name)
+    registry_of(like).check_name(name)
     source, file = copy_source(name, like), Path(folder, f"{name}.py")
     with writing(file):
         try:

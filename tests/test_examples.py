@@ -13,12 +13,12 @@ import torch
 
 from glimpsegym.agents import check_agent
 from glimpsegym.agents.checks import SPECS, random_scenes
-from glimpsegym.agents.copying import copy_source
 from glimpsegym.agents.registry import AGENTS, RULES
 from glimpsegym.envs.registry import TASKS
-from glimpsegym.runners import load_plugin, report, train
+from glimpsegym.runners import load_plugin, new_agent, report, train
+from glimpsegym.runners.copying import copy_source
 
-RELEASE = "22cd992"
+RELEASES = ("22cd992", "ba28361")
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +30,7 @@ def registries_as_they_were():
         registry.update(entries)
 
 
-@pytest.fixture(params=["today", RELEASE])
+@pytest.fixture(params=["today", *RELEASES])
 def checkout(request, root, tmp_path):
     """A folder with the examples and the page on extending, as they are or as they were released."""
     (folder := tmp_path / "checkout").mkdir()
@@ -39,7 +39,7 @@ def checkout(request, root, tmp_path):
         shutil.copytree(root / "docs", folder / "docs", ignore=shutil.ignore_patterns("images"))
         return folder
     archive = subprocess.run(
-        ["git", "archive", RELEASE, "examples", "docs/extending.md"], cwd=root, capture_output=True
+        ["git", "archive", request.param, "examples", "docs/extending.md"], cwd=root, capture_output=True
     )
     if archive.returncode:
         pytest.skip("needs the git history")
@@ -48,14 +48,40 @@ def checkout(request, root, tmp_path):
     return folder
 
 
-@pytest.mark.parametrize(("file", "lines"), [("my_policy.py", 60), ("my_rule.py", 50)])
+@pytest.mark.parametrize(("file", "lines"), [("my_policy.py", 60), ("my_rule.py", 50), ("my_stop.py", 50)])
 def test_an_example_is_short(root, file, lines):
     assert len((root / "examples" / file).read_text(encoding="utf-8").splitlines()) < lines
 
 
-def test_the_example_rule_trains_the_example_policy(root, marks, tmp_path):
+def test_the_example_stop_passes_the_checks_and_learns_to_stop(root, marks, tmp_path):
+    load_plugin(root / "examples/my_stop.py")
+    check_agent(AGENTS.find("hasty"))
+    metrics = train("hasty", marks, steps=150, out=tmp_path).metrics
+    assert metrics["sequence_accuracy"] > 0.85 and metrics["glimpses"] < 3
+
+
+@pytest.mark.parametrize("name", [name for name in RULES if RULES.built_in(name)])
+def test_a_copy_of_a_built_in_rule_trains_to_its_weights(name, tmp_path):
+    load_plugin(new_agent("twin", name, tmp_path))
+    weights = [trained_weights(AGENTS.find("cram"), SPECS[0], rule=rule) for rule in (name, "twin")]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def trained_weights(cls, spec, **settings):
+    torch.manual_seed(0)
+    agent = cls.build(spec, cls.configure(spec, "small", settings)[0])
+    optimiser = torch.optim.Adam(agent.parameters())
+    for _ in range(2):
+        agent.update(agent.receive(random_scenes(spec, 3)), optimiser)
+    return agent.state_dict()
+
+
+def test_the_example_rule_trains_the_example_policy(checkout, marks, tmp_path):
+    if not (checkout / "examples/my_rule.py").exists():
+        pytest.skip("this release had no rules")
     for file in ("my_policy.py", "my_rule.py"):
-        load_plugin(root / "examples" / file)
+        load_plugin(checkout / "examples" / file)
+    tmp_path = tmp_path / "run"
     run = train("mine", marks, steps=150, out=tmp_path, settings={"agent.rule": "self-critical"})
     assert run.metrics["sequence_accuracy"] > 0.8 and run.metrics["on_target"] > 0.4
     assert json.loads((tmp_path / "metrics.json").read_text())["rule"] == "self-critical"
@@ -67,15 +93,9 @@ def test_a_copy_of_a_built_in_agent_trains_to_its_weights(name, tmp_path):
     load_plugin(file)
     public = {"agents", "agents.parts", "attention", "envs"}
     assert set(re.findall(r"^from (?:glimpsegym\.|(?=\.))(\S+)", source, re.M)) <= public
-    weights = []
-    for cls in map(AGENTS.find, (name, "twin")):
-        torch.manual_seed(0)
-        agent = cls.build(SPECS[1], cls.configure(SPECS[1], "small", {})[0])
-        optimiser = torch.optim.Adam(agent.parameters())
-        for _ in range(2):
-            agent.update(random_scenes(SPECS[1], 3), optimiser)
-        weights.append(agent.state_dict())
-    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    for spec in SPECS:
+        weights = [trained_weights(AGENTS.find(one), spec) for one in (name, "twin")]
+        torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert AGENTS.find("twin").__module__ != AGENTS.find(name).__module__
 
 

@@ -8,6 +8,7 @@ LAYERS = ["attention", "envs", "agents", "runners"]
 RUNNERS = {  # a part imports only those of lower rank
     "machine": 0,
     "identity": 0,
+    "copying": 0,
     "plugins": 1,
     "store": 2,
     "scoring": 3,
@@ -38,6 +39,10 @@ def imports(root, part):
 def test_imports_point_one_way(root, layer):
     reached = {path[0] for path in imports(root, layer)}
     assert layer in reached and reached <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_the_rules_do_not_import_the_agent_that_imports_them(root):
+    assert "glimpse" not in {path[1] for path in imports(root, "agents/rules")}
 
 
 def test_the_parts_of_the_runners_keep_their_order(root):

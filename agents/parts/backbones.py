@@ -9,23 +9,18 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...envs.scenes import TaskSpec
 from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
 from ...envs.usage.settings import Settings
-
-
-def fills(spec: TaskSpec) -> bool:
-    """Whether the object is large enough for all of a backbone's stages."""
-    return min(spec.symbol) >= 96
-
-
-def backbone_for(spec: TaskSpec) -> str:
-    """One for all agents. ResNet's early stages are quick, and EfficientNet's last ones know more."""
-    return "efficientnet_b0.ra_in1k" if fills(spec) else "resnet18.a1_in1k"
+from .tones import Tone
 
 
 class BackboneSettings(Settings):
+    """Of whatever reads pixels: how they are toned, and any backbone."""
+
+    tone: Tone = "plain"
+    """`standard` evens out brightness and contrast; `local` does so round every pixel; `colour` also gives
+    hue as much contrast as brightness."""
     # No `hf-hub:` or `local-dir:`, with which timm would fetch a description just to build the model.
     backbone: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
     """A convolutional timm model, whose pretrained stages come before the agent's own convolutions."""
@@ -35,12 +30,14 @@ class BackboneSettings(Settings):
     """How many times as wide and as tall the backbone's input is made, to suit the size that it learned."""
 
     def idle(self) -> dict[str, str]:
-        return {} if self.backbone else dict.fromkeys(("depth", "enlarge"), "no agent.backbone")
+        return super().idle() | dict.fromkeys(
+            () if self.backbone else ("depth", "enlarge"), "no agent.backbone"
+        )
 
-    def make_backbone(self, channels: int, tone: str) -> "Backbone | None":
+    def make_backbone(self, channels: int) -> "Backbone | None":
         if not self.backbone:
             return None
-        return Backbone(self.backbone, self.depth, channels, tone == "plain", self.enlarge)
+        return Backbone(self.backbone, self.depth, channels, self.tone == "plain", self.enlarge)
 
 
 class Backbone(nn.Module):

@@ -1,6 +1,24 @@
 """What remembers the glimpses, and answers from them."""
 
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
+
+from ...envs.usage.settings import Settings, Widths
+
+
+class CoreSettings(Settings):
+    """Of an agent that has `TwoLayers`."""
+
+    hidden: PositiveInt = 128
+    """Units in a lower LSTM layer, which reads."""
+    upper: PositiveInt = 64
+    """Units in an upper LSTM layer, which steers."""
+    context: Widths = (8, 16)
+    """Channels of the convolutions that read the opening glance."""
+    classifier: NonNegativeInt = 0
+    """Units in the classifier's hidden layer; 0 for none."""
+    shortcuts: bool = True
+    """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
 
 
 class Classifier(nn.Module):

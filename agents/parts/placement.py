@@ -34,7 +34,7 @@ class Placer(nn.Module):
             prior = (-0.5 * (self._off_start(features, 1)[:, None] + self._off_start(features, 0))).clamp(
                 min=_FAR
             )
-        pitch, height = spec.pitch / self.stride, spec.symbol[1] / self.stride
+        pitch, height = spec.spacing / self.stride, spec.symbol[1] / self.stride
         where = place_symbols(log_probs, labels, spoken, pitch, height, spec.rows > 1, prior).posterior
         return where, -(where * symbol_scores(log_probs, labels, spoken)).sum((2, 3))
 

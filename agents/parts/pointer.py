@@ -1,4 +1,4 @@
-"""Our policy head: the next centre is one cell of a patch that the agent has seen."""
+"""The pointer's network, which scores the cells of a patch as places to look next."""
 
 import math
 from typing import NamedTuple
@@ -9,11 +9,12 @@ from torch.nn import functional as F
 
 from ...attention.geometry import cell_offsets
 from ...envs.scenes import TaskSpec
-from .policies import CellChoice, Move
+from .policies import CellChoice, Move, spacing
 from .readers import in_one_line
 from .tones import non_blank, toned
 
 _STRAY = 1 / 3  # how far from one pitch a step to the next symbol may be, in pitches
+_SEEN = -100.0  # added to the logit of a place that is ruled out
 
 
 class Cells(NamedTuple):
@@ -25,6 +26,18 @@ class Cells(NamedTuple):
     x: Tensor
     """`(batch, columns)`: the cells' centres."""
     y: Tensor
+
+    def spacing(self) -> Tensor:
+        """`(batch, 2)`: from one cell's centre to the next."""
+        return torch.cat([spacing(self.x), spacing(self.y)], 1)
+
+    def without(self, centre: Tensor, reach: Tensor) -> "Cells":
+        """These cells, with those within `reach` of `centre` ruled out."""
+        across, down = (
+            (self.x - centre[:, :1]).abs() < reach[:, :1],
+            (self.y - centre[:, 1:]).abs() < reach[:, 1:],
+        )
+        return self._replace(salience=self.salience + (_SEEN * down)[:, :, None] * across[:, None])
 
 
 class Gaps(nn.Module):

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ...attention import bumps
+
 HOPELESS = -40.0
 """The floor of a cell's log-probability. It keeps such cells clear of denormal floats, which are slow."""
 _AIM = 0.15  # how closely a taught centre should hit a box's, as a share of the box
@@ -15,7 +17,8 @@ _AIM = 0.15  # how closely a taught centre should hit a box's, as a share of the
 
 class Move(NamedTuple):
     """The next window, cut off from the graph. `reinforce` needs its `log_prob`, and other rules the
-    `policy` that it was drawn from."""
+    `policy` that it was drawn from. With a centre and size of `(batch, windows, 2)`, it reads several windows
+    at once, and is charged for each."""
 
     centre: Tensor
     size: Tensor
@@ -99,7 +102,7 @@ class CellChoice(Policy):
         """The gradient is that of the mean of the cells near the chosen one. The sensor's gradient says
         which way to go from there, and nothing of far cells."""
         centre, size = self.window(action)
-        near = self._bumps(centre[:, None], 0.5 * size[:, None])[:, 0]
+        near = bumps(self.x, self.y, centre[:, None], 0.5 * size[:, None])[:, 0]
         weights = (self.log_probs + near).softmax(1).unflatten(1, (self.y.shape[1], -1))
         x, y = (weights.sum(1) * self.x.detach()).sum(1), (weights.sum(2) * self.y.detach()).sum(1)
         mean = torch.stack([x, y], 1)
@@ -108,10 +111,10 @@ class CellChoice(Policy):
     def miss(self, targets: Tensor) -> Tensor:
         """Cross-entropy against a bump on each target. Cells that the policy has ruled out do not count."""
         present = targets[..., 2:3] > 0
-        cell = torch.cat([_step(self.x), _step(self.y)], 1)[:, None]
+        cell = torch.cat([spacing(self.x), spacing(self.y)], 1)[:, None]
         spread = torch.maximum(2 * _AIM * targets[..., 2:], cell / 2)
         wanted = (
-            self._bumps(targets[..., :2], spread).log_softmax(2).clamp(min=HOPELESS).exp() * present
+            bumps(self.x, self.y, targets[..., :2], spread).log_softmax(2).clamp(min=HOPELESS).exp() * present
         ).sum(1)
         wanted = wanted / present.sum(1).clamp(min=1) * (self.log_probs > HOPELESS)
         return -(wanted * self.log_probs).sum(1)
@@ -120,14 +123,8 @@ class CellChoice(Policy):
         surprise = self.log_probs if self.log_prior is None else self.log_probs - self.log_prior
         return -(self.probs * surprise).sum(1)
 
-    def _bumps(self, centres: Tensor, spreads: Tensor) -> Tensor:
-        """Log-weights `(batch, bumps, rows * columns)` of Gaussians `(batch, bumps, 2)`."""
-        across = ((self.x[:, None] - centres[..., :1]) / spreads[..., :1]).square()
-        down = ((self.y[:, None] - centres[..., 1:]) / spreads[..., 1:]).square()
-        return (-0.5 * (down[..., None] + across[..., None, :])).flatten(2).detach()
 
-
-def _step(places: Tensor) -> Tensor:
+def spacing(places: Tensor) -> Tensor:
     return ((places[:, -1:] - places[:, :1]) / max(1, places.shape[1] - 1)).clamp(min=1e-3)
 
 

@@ -37,9 +37,6 @@ class ReaderSettings(BackboneSettings):
     """Of the reader's last feature map."""
     norm: Norm = "batch"
     """The reader's normalisation."""
-    tone: Tone = "plain"
-    """`standard` evens out each glimpse's brightness and contrast; `local` does so round every cell;
-    `colour` also gives hue as much contrast as brightness."""
 
 
 def convolutions(
@@ -133,20 +130,9 @@ class Reader(nn.Module):
 
 
 def reader_for(channels: int, settings: ReaderSettings) -> Reader:
-    s = settings
-    return Reader(
-        channels,
-        s.patch,
-        s.reader,
-        s.features,
-        s.tone,
-        s.norm,
-        s.pools,
-        s.dropout,
-        s.pooled,
-        s.make_backbone(channels, s.tone),
-        s.strides,
-    )
+    s, backbone = settings, settings.make_backbone(channels)
+    layers = s.patch, s.reader, s.features, s.tone, s.norm, s.pools
+    return Reader(channels, *layers, s.dropout, s.pooled, backbone, s.strides)
 
 
 class Context(nn.Module):

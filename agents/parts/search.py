@@ -11,13 +11,12 @@ from .pointer import Cells
 from .policies import HOPELESS, CellChoice
 
 _LIFT = 20  # how strongly the logarithm lifts the shadows
-_SEEN = -100.0  # added to the logit of a place that a window has covered
 
 
 def whitened(glance: Tensor, stride: int) -> Tensor:
     """How each pixel differs from those round it, on axes along which this image's pixels vary by one.
 
-    So a colour that is rare in the image stands out, on any ground and in any light. The glance has a
+    So a colour that is rare in the image stands out, on any background and in any light. The glance has a
     multiple of `stride` pixels each way.
     """
     lifted = (glance.float() + 1 / _LIFT).log_()  # `log1p` takes ten times as long
@@ -44,7 +43,7 @@ def surprise(white: Tensor, stride: int) -> Tensor:
 
 class SearchMap(nn.Module):
     """Gives each place a logit: `weight` times its surprise, plus what convolutions of `widths` learn to add.
-    A place that has been looked at is not chosen again. In training, windows vary in size by `jitter`."""
+    In training, windows vary in size by `jitter`."""
 
     def __init__(
         self, channels: int, widths: tuple[int, ...], stride: int, weight: float, jitter: float
@@ -69,18 +68,10 @@ class SearchMap(nn.Module):
         learned = torch.zeros_like(prior[:, None])
         if len(self.layers):
             learned = self.layers(white.contiguous(memory_format=torch.channels_last)).float()
-            learned = learned * (self.weight / 4)
+            learned = learned * (self.weight / 4 or 1)  # a sharper prior takes more to overrule
         x = torch.addcmul(centre[:, :1], size[:, :1], cell_offsets(prior.shape[2], centre))
         y = torch.addcmul(centre[:, 1:], size[:, 1:], cell_offsets(prior.shape[1], centre))
         return Cells(learned, prior, x, y)
-
-    def without(self, cells: Cells, centre: Tensor, size: Tensor) -> Cells:
-        """`cells`, less those under a window."""
-        across, down = (
-            (cells.x - centre[:, :1]).abs() < size[:, :1],
-            (cells.y - centre[:, 1:]).abs() < size[:, 1:],
-        )
-        return cells._replace(salience=cells.salience + (_SEEN * down)[:, :, None] * across[:, None])
 
     def policy(self, cells: Cells, size: Tensor) -> CellChoice:
         assert isinstance(cells.salience, Tensor)

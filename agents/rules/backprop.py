@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from ...envs.scenes import Scenes
-from ..parts.policies import Move
-from .rule import Figures, Play, Rule
+from ..parts import Move
+from .rule import Exploring, Figures, Play, Unrewarded
 
 
-class Backprop(Rule):
-    uses = frozenset({"entropy"})  # without the bonus, a policy can leave the text for good
+class Backprop(Unrewarded):
+    Settings = Exploring  # without the entropy bonus, a policy can leave the text for good
 
     def play(self, scenes: Scenes) -> Play:
         weight, pulls = self.policy_weight(), []

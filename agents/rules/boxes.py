@@ -6,15 +6,14 @@ from torch import Tensor
 from ...attention import to_windows
 from ...envs.scenes import Scenes
 from ..base import masked_mean
-from ..parts.policies import Move
-from .rule import Figures, Play, Rule
+from ..parts import Move
+from .rule import Figures, Play, Unrewarded
 
 _LED_UNTIL = 0.7  # the share of training over which the teacher lets go
 _JITTER = 0.2  # of a box's size, either way
 
 
-class Boxes(Rule):
-    uses = frozenset()
+class Boxes(Unrewarded):
     needs_boxes = True
 
     def targets(self, scenes: Scenes, turn: int) -> Tensor:
@@ -43,6 +42,9 @@ class Boxes(Rule):
             self.policy_of(move).miss(self.targets(play.scenes, turn)) for turn, move in enumerate(play.moves)
         ]
         return {"policy": masked_mean(play.by_move(misses), play.counted)}
+
+    def entropy_weight(self) -> float:
+        return 0.0
 
     def policy_weight(self) -> Tensor:
         return torch.full_like(self.agent.progress, self.settings.policy_weight)  # boxes need no reader first

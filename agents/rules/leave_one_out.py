@@ -1,6 +1,9 @@
 """REINFORCE with several rollouts of each scene, which are each other's baseline (Kool et al. 2019)."""
 
+from typing import Annotated
+
 import torch
+from pydantic import Field
 
 from ...envs.scenes import Scenes
 from ..base import masked_mean
@@ -8,7 +11,9 @@ from .rule import Figures, Play, Rule
 
 
 class LeaveOneOut(Rule):
-    uses = frozenset({"reward", "discount", "entropy", "rollouts"})
+    class Settings(Rule.Settings):
+        rollouts: Annotated[int, Field(ge=2, le=64)] = 4
+        """Rollouts of each scene."""
 
     def play(self, scenes: Scenes) -> Play:
         rows = torch.arange(len(scenes.labels) * self.settings.rollouts, device=scenes.labels.device)

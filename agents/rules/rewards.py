@@ -43,11 +43,12 @@ def returns(
 
 
 def marginal_returns(logits: Tensor, without: Tensor, labels: Tensor) -> Tensor:
-    """The probability of the true symbol at the end of its slot, less that `without` each look, and less
-    the mean of this over the slot's looks. Both sets of logits are `(batch, slots, glimpses, classes)`."""
+    """The probability of the true symbol at the end of its slot, less that `without` each look. Where a slot
+    has several looks, their mean is taken off. Both sets of logits are `(batch, slots, glimpses,
+    classes)`."""
     ending, lacking = (
         each.softmax(-1).take_along_dim(labels[..., None, None], 3)[..., 0]
         for each in (logits[:, :, -1:], without)
     )
     worth = ending - lacking
-    return worth - worth.mean(2, keepdim=True)
+    return worth - worth.mean(2, keepdim=True) if worth.shape[2] > 1 else worth

@@ -1,20 +1,22 @@
-"""The base class of learning rules. Every rule trains the reader by cross-entropy; they differ in how
-the policy learns."""
+"""The base class of learning rules. Every rule trains the reader by cross-entropy, and the stop if a look has
+a price. They differ in how the policy learns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
 
 from ...envs.scenes import Scenes
+from ...envs.usage import settings
 from ...envs.usage.errors import UsageError
 from ..base import descend, masked_mean
-from ..parts.policies import Move, Policy
-from .rewards import marginal_returns, returns
-
-if TYPE_CHECKING:
-    from ..glimpse import GlimpseAgent, Trajectory
+from ..parts import Move, Policy
+from ..settings import Share
+from ..stopping import stopping_loss
+from ..trajectory import Trajectory
+from .rewards import Reward, marginal_returns, returns
 
 Figures = dict[str, Tensor]
 
@@ -32,23 +34,50 @@ class Play:
     counted: Tensor
     """Which moves the policy answers for: not those past a label's end."""
     figures: Figures
-    """`reading`, which is the reader's loss, `reward` and `accuracy`."""
+    """`reading`, which is the reader's loss, `reward`, `accuracy` and, under a price, the `stop`'s loss."""
 
     def by_move(self, values: list[Tensor]) -> Tensor:
         return torch.stack(values, 1).view_as(self.returns)
 
 
-class Rule:
-    """Turns a glimpse agent's trajectory into an update. A subclass gives `terms`, and may replace `play`
-    to steer the rollout, or `update` to take several steps."""
+class _Weighted(settings.Settings):
+    policy_weight: NonNegativeFloat = 1.0
+    """The weight of the policy's term in the loss."""
 
-    uses: ClassVar[frozenset[str] | None] = None
-    """Which of the rules' settings it reads, if it says. A sweep over the others is refused."""
+
+class Exploring(_Weighted):
+    entropy: NonNegativeFloat = 0.02
+    """The bonus that keeps a pointer or a map exploring."""
+    policy_after: Share = 0.0
+    """The share of training for which the policy waits while the reader learns."""
+
+
+class Rule:
+    """Turns a `GlimpseAgent`'s trajectory into an update. A subclass gives `terms`, and may replace `play` to
+    steer the rollout, or `update` to take several steps. A network of its own goes on the agent, to be
+    trained and saved with it."""
+
+    class Settings(Exploring):
+        reward: Reward = "dense"
+        """`dense` (ours), `final` (RAM's and CRAM's papers), `symbol` (DRAM's), or `marginal`: what the
+        answer would lose without the look (ours, for a search)."""
+        discount: Share = 0.5
+        """How much a dense reward credits the move before."""
+
     needs_boxes: ClassVar[bool] = False
     """Whether it is shown the true boxes in training."""
 
-    def __init__(self, agent: "GlimpseAgent") -> None:
+    def __init__(self, agent: Any) -> None:
         self.agent, self.settings = agent, agent.settings
+
+    @classmethod
+    def idle(cls, settings: Any) -> dict[str, str]:
+        reward = getattr(settings, "reward", "dense")
+        return {} if reward == "dense" else {"discount": f"agent.reward={reward}"}
+
+    def rates(self) -> dict[nn.Module, float]:
+        """Its networks that learn at another rate, as a multiple of `train.rate`."""
+        return {}
 
     def terms(self, play: Play) -> Figures:
         """Losses by name, among them `policy`. All are added to the reader's, and logged."""
@@ -64,38 +93,49 @@ class Rule:
     def update(self, scenes: Scenes, optimiser: torch.optim.Optimizer) -> Figures:
         return descend(self.agent.loss(scenes), optimiser)
 
-    def grade(self, trajectory: "Trajectory", scenes: Scenes) -> Play:
-        (features, moves), labels, settings = trajectory, scenes.labels, self.settings
-        scored, by_slot = self.agent.spec.scored(labels), (labels.shape[1], settings.glimpses)
-        # The classifier feeds nothing back, so it runs once over all glimpses. Slicing its output rather
-        # than its input spares copying that, forward and backward.
-        logits = self.agent.classifier(features)[:, 1:].float().unflatten(1, by_slot)
-        if settings.reward == "marginal":
-            with torch.no_grad():
-                without = self.agent.without_each(features).float().unflatten(1, by_slot)
-                earned = marginal_returns(logits, without, labels)
-            counted = read = scored[..., None].expand_as(earned)
-        else:
-            earned, counted, read = returns(
-                logits.detach(), labels, scored, settings.reward, settings.discount
-            )
+    def grade(self, trajectory: Trajectory, scenes: Scenes) -> Play:
+        agent, (features, moves), labels = self.agent, trajectory, scenes.labels
+        by_slot = labels.shape[1], self.settings.glimpses
+        # The classifier feeds nothing back, so it runs once over all glimpses.
+        logits = agent.classifier(features)[:, 1:].float().unflatten(1, by_slot)
+        with torch.no_grad():
+            earned, counted, read = self.rewards(logits, features, labels)
+        right = logits.argmax(-1) == labels[..., None]
         figures = {
-            "reading": self.agent.reading(logits, features, labels, read),
+            "reading": agent.look_pooling.loss(logits, features, labels, read),
             "reward": masked_mean(earned, counted),
-            "accuracy": masked_mean(logits[:, :, -1].argmax(-1) == labels, scored),
+            "accuracy": masked_mean(right[..., -1], agent.spec.scored(labels)),
         }
+        if self.settings.price and (looks := len(moves)) > 1:
+            logits, known, states = logits[:, 0].detach(), features.detach(), trajectory.states
+            stops = [
+                agent.stop_policy(logits[:, n - 1], known[:, n], states[n], 1 - n / looks)
+                for n in range(1, looks)
+            ]
+            figures["stop"] = stopping_loss(stops, right[:, 0].float(), self.settings.price)
         log_probs = torch.stack([move.log_prob for move in moves], 1).unflatten(1, by_slot)
         return Play(scenes, features, moves, log_probs, earned, counted, figures)
+
+    def rewards(self, logits: Tensor, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each move's return, which moves count, and after which the reader is trained."""
+        scored = self.agent.spec.scored(labels)
+        if self.settings.reward != "marginal":
+            return returns(logits, labels, scored, self.settings.reward, self.settings.discount)
+        earned = marginal_returns(
+            logits, self.agent.look_pooling.without_each(features).float().view_as(logits), labels
+        )
+        return earned, *[scored[..., None].expand_as(earned)] * 2
 
     def total(self, play: Play, terms: Figures) -> Figures:
         """All the figures, with `loss`. The policy's term gets its entropy bonus, and waits its turn."""
         figures, policy = play.figures | terms, terms["policy"]
-        entropies = [move.entropy for move in play.moves if move.entropy is not None]
-        if entropies and (self.uses is None or "entropy" in self.uses):
+        if entropies := [move.entropy for move in play.moves if move.entropy is not None]:
             scored = self.agent.spec.scored(play.scenes.labels)
             figures["entropy"] = masked_mean(play.by_move(entropies).mean(2), scored)
             policy = policy - self.entropy_weight() * figures["entropy"]
-        others = sum((term for name, term in terms.items() if name != "policy"), figures["reading"])
+        others = sum(
+            figures[name] for name in ("reading", *terms, "stop") if name in figures.keys() - {"policy"}
+        )
         return {"loss": others + self.policy_weight() * policy, **figures}
 
     def entropy_weight(self) -> float:
@@ -120,3 +160,12 @@ class Rule:
             return gains
         gains = gains - masked_mean(gains, counted)
         return gains / (masked_mean(gains.square(), counted).sqrt() + 1e-4)
+
+
+class Unrewarded(Rule):
+    """A rule whose policy learns from something else than rewards, and so has no settings for them."""
+
+    Settings = _Weighted  # type: ignore
+
+    def rewards(self, logits: Tensor, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return returns(logits, labels, self.agent.spec.scored(labels), "dense", 0.0)

@@ -134,6 +134,7 @@ class OwnImages(Task):
             channels=decoded.channels,
             alphabet=alphabet,
             max_length=longest,
+            empty=not all(labels),
             boxes=self._boxes is not None,
             objects=1 if text or self._boxes is None else self._boxes.shape[1],
         )

@@ -20,6 +20,7 @@ from ...attention.compiling import kernel
 from ..scenes import Scenes, SplitName, TaskSpec
 from ..storage import Item, cached_scenes
 from ..task import Task
+from .tuning import evenly_set
 
 ALPHABET = tuple(string.ascii_lowercase + string.ascii_uppercase + string.digits)
 _SCENES = {"train": 40_000, "val": 15_000, "test": 15_000}
@@ -59,6 +60,7 @@ class Captcha(Task):
             start=(27.5, 29),
             drift=(4.6, 3.6),
         )
+        self.tuned = evenly_set(self.spec)
 
     def load(self, split: SplitName) -> Scenes:
         count, low, high = (

@@ -13,6 +13,7 @@ from ..scenes import Scenes, SplitName, TaskSpec
 from ..storage import Item, cached_scenes
 from ..task import Task
 from .captcha import ALPHABET
+from .tuning import evenly_set
 
 _SCENES = {"train": 20_000, "val": 2_000, "test": 2_000}
 
@@ -23,6 +24,7 @@ class StockCaptcha(Task):
         """Scenes in each split, in place of 20,000 / 2,000 / 2,000."""
 
     spec = TaskSpec(160, 60, 3, ALPHABET, (26, 38), max_length=6, pitch=26)
+    tuned = evenly_set(spec)
 
     def load(self, split: SplitName) -> Scenes:
         count = self.settings.scenes or _SCENES[split]

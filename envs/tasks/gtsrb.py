@@ -5,6 +5,7 @@ Each physical sign was photographed about 30 times, so validation takes whole si
 
 import csv
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -26,10 +27,39 @@ _CLASSES = tuple(map(str, range(43)))
 _SIGN = TaskSpec(_SIDE, _SIDE, 3, _CLASSES, (_SIDE, _SIDE))
 
 
+def _tuned(size: int) -> dict[str, dict[str, Any]]:
+    """A sign has so few pixels that each counts, and many signs are very dark. A random window seldom holds
+    one, so a prior for places that are not black starts the looking."""
+    muon = {"train.optimiser": "muon", "train.rate": 5e-3, "train.batch_size": 16}
+    finer = {"agent.reader": (24, 48, 96), "agent.pools": (2, 2)}
+    one_look = {"agent.glimpses": 1, "agent.window": 12, "agent.patch": 12, "agent.cell": 3}
+    filters = min(48, round(3.6 * size / _SIDE))  # any fewer, and clutter misleads `draw`
+    return {
+        "soft ram cram dram draw cnn ctc crop scout": {"agent.tone": "local"},
+        "ram cram dram scout": {"agent.salience": 25, "agent.policy_after": 0.15},
+        "cram dram scout": one_look
+        | {"agent.reader": (32, 64, 96), "agent.pools": (1, 2, 2), "train.weight_decay": 0.15},
+        "cram": {"agent.size_after": 0.5, "agent.size_spread": 0.15, "agent.size_cue": False},
+        "ram": finer | {"agent.window": 0.93 * _SIDE},
+        "draw": muon
+        | {
+            "agent.glimpses": 2,
+            "agent.window": 12,
+            "agent.patch": filters,
+            "agent.salience": 100,
+            "agent.reader": (24, 48, 96),
+        },
+        "cnn": muon | {"agent.widths": (24, 48, 96), "agent.pools": (2, 2)},
+    }
+
+
 class ClutteredGtsrb(ClutteredTask):
     def __init__(self, settings: ClutteredTask.Settings) -> None:
         super().__init__(settings)
-        self.spec = TaskSpec(settings.size, settings.size, 3, _CLASSES, _SIGN.symbol, boxes=True, blank=True)
+        self.spec = TaskSpec(
+            settings.size, settings.size, 3, _CLASSES, _SIGN.symbol, boxes=True, blank=True, recipe="object"
+        )
+        self.tuned = _tuned(settings.size)
 
     def load(self, split: SplitName) -> Scenes:
         def make() -> tuple:

@@ -20,6 +20,11 @@ from .mnist import load_digits
 _SCENES = {"train": 5000, "val": 1000, "test": 1000}
 _CANVAS, _SIDE = 1500, 28
 _DIGITS, _MATCHING, _NOISE = 5, 3, 50
+_TUNED = {  # on black, brightness needs no evening out, and the prior seldom misses
+    "soft ram cram dram draw cnn ctc crop scout": {"agent.tone": "plain"},
+    "scout": {"agent.doubt": 0, "agent.quiet": 0},
+    "draw": {"agent.salience": 25},
+}
 
 
 class MegapixelMnist(Task):
@@ -38,6 +43,7 @@ class MegapixelMnist(Task):
         objects=_MATCHING,
         native=True,
     )
+    tuned = _TUNED
 
     def load(self, split: SplitName) -> Scenes:
         digits, count = load_digits(split), self.settings.scenes or _SCENES[split]

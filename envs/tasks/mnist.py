@@ -7,6 +7,7 @@ import gzip
 import string
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -48,11 +49,31 @@ def _read(folder: Path, test: bool) -> Scenes:
 
 
 def _spec(size: int, symbol: float = 28) -> TaskSpec:
-    return TaskSpec(size, size, 1, tuple(string.digits), (symbol, symbol), boxes=True, blank=True)
+    return TaskSpec(
+        size, size, 1, tuple(string.digits), (symbol, symbol), boxes=True, blank=True, recipe="object"
+    )
+
+
+def _tuned(spec: TaskSpec) -> dict[str, dict[str, Any]]:
+    """A digit on black is soon found, so the time goes to reading it. On a canvas over five digits wide, a
+    prior for places that are not black must start the search."""
+    window = min(0.93 * spec.symbol[0], 0.7 * spec.width)
+    tuned: dict[str, dict[str, Any]] = {
+        "ram cram scout": {"agent.window": window, "train.batch_size": 64, "train.weight_decay": 0.15},
+        "ram cram": {"agent.patch": 20, "agent.reader": (16, 32, 96), "agent.pools": (2, 2, 2)},
+        "ram": {"agent.hidden": 64},
+    }
+    sparse = {
+        "ram cram dram scout draw": {"agent.salience": 25},
+        "ram cram dram scout": {"agent.policy_after": 0.15},
+        "cram": {"agent.size_after": 0.5, "agent.size_spread": 0.15, "agent.size_cue": False},
+    }
+    return tuned | sparse if spec.width > 5 * spec.symbol[0] else tuned
 
 
 class Mnist(Task):
     spec = _spec(28)
+    tuned = _tuned(spec) | {"cnn": {"agent.strides": (1,), "agent.pools": (2, 2, 2)}}
 
     def load(self, split: SplitName) -> Scenes:
         images, labels, _ = load_digits(split)
@@ -63,6 +84,7 @@ class ClutteredMnist(ClutteredTask):
     def __init__(self, settings: ClutteredTask.Settings) -> None:
         super().__init__(settings)
         self.spec = _spec(settings.size)
+        self.tuned = _tuned(self.spec)
 
     def load(self, split: SplitName) -> Scenes:
         return load_digits(split)
@@ -90,6 +112,7 @@ class ScaledMnist(ClutteredMnist):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.spec = _spec(settings.size, round((_SMALLEST * _LARGEST) ** 0.5))
+        self.tuned = _tuned(self.spec)
 
     def objects(self, sprites: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         sides, resizers = _resizers(sprites.device)

@@ -4,6 +4,7 @@ The box round the whole number is grown by 30% and resized to a square. Every te
 image validates. Digits keep their official order; the one number with six digits is left out.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import digits
@@ -21,6 +22,7 @@ from ..draws import Draws
 from ..scenes import Scenes, SplitName, TaskSpec
 from ..storage import Item, build_once, cached_scenes, data_folder
 from ..task import Task
+from .tuning import evenly_set
 
 ADDRESS = "http://ufldl.stanford.edu/housenumbers/"
 CHECKSUMS = {
@@ -42,6 +44,13 @@ class Svhn(Task):
         super().__init__(settings)
         side = settings.size
         self.spec = TaskSpec(side, side, 3, tuple(digits), (side / 3, side * 0.7), _LONGEST, side / 3, True)
+        # The crop is so tight that a lone digit is far wider than a typical one.
+        self.tuned = evenly_set(self.spec) | {
+            "ram cram dram scout": {"agent.patch": 20},
+            "soft cnn ctc": {"agent.strides": (2,) * max(1, round(math.log2(side / 12.6)))},
+            "draw": {"agent.glimpses": 1, "agent.window": (1.9 * side / 3, side), "train.batch_size": 16},
+        }
+        self.tuned["soft"] |= {"agent.span": (1.6, 1.35), "train.weight_decay": 0.12}
 
     def load(self, split: SplitName) -> Scenes:
         extra = split == "train" and self.settings.extra

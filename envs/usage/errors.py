@@ -3,8 +3,10 @@
 import difflib
 import errno
 import os
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class UsageError(ValueError):
@@ -28,6 +30,17 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise UsageError(f"could not write {path}: {error.strerror}. Make room, and try again.") from None
+
+
+def blamed_line(error: BaseException) -> str:
+    """Where `error` left the user's code or, failing that, ours: never a line of a library."""
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if "site-packages" not in frame.filename
+    ]
+    ours = [str(Path(__file__).parents[2] / name) for name in ("agents", "attention", "envs", "runners")]
+    users = [frame for frame in frames if not frame.filename.startswith(tuple(ours))]
+    frame = (users or frames or traceback.extract_tb(error.__traceback__))[-1]
+    return f"`{frame.name}` ({Path(frame.filename).name}, line {frame.lineno})"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

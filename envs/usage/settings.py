@@ -55,17 +55,34 @@ def choices(annotation: Any) -> list[str]:
     return [choice for part in parts for choice in choices(part)]
 
 
+def typed(value: Any, joiner: str = ",") -> str:
+    """A value as `--set` takes it."""
+    if isinstance(value, list | tuple):
+        return joiner.join(map(typed, value)) or "none"
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 class Settings(BaseModel):
     """Subclass it with typed fields; each becomes a name that `--set` accepts."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
+    def names(cls) -> list[str]:
+        """Those that `--set` accepts."""
+        return list(cls.model_fields)
+
+    def idle(self) -> dict[str, str]:
+        """The settings that do nothing beside the others, each with the reason."""
+        return {}
+
+    @classmethod
     def parse(cls, group: str, values: Mapping[str, Any]) -> Self:
         """Settings from values or their text. `group` is the prefix that the user typed."""
-        for name in values:
-            if name not in cls.model_fields:
-                raise unknown("setting", f"{group}.{name}", (f"{group}.{n}" for n in cls.model_fields))
+        for name in values.keys() - cls.names():
+            raise unknown("setting", f"{group}.{name}", (f"{group}.{n}" for n in cls.names()))
         try:
             return cls(**{name: None if cls._is_nothing(name, v) else v for name, v in values.items()})
         except ValidationError as error:
@@ -79,7 +96,7 @@ class Settings(BaseModel):
     @classmethod
     def _is_nothing(cls, name: str, value: Any) -> bool:
         """Whether `value` is the word `none`, for a setting that does not take it as a word."""
-        kind = cls.model_fields[name].annotation
+        kind = cls.model_fields[name].annotation if name in cls.model_fields else str  # a part reads it later
         return (
             isinstance(value, str)
             and value.lower() == "none"

@@ -131,6 +131,9 @@ def page(
             "classes": _classes(board),
             "playback": playback(board, _REPLAY_BYTES // len(boards)),
             "commands": commands(board),
+            "defaults": {
+                row.label: row.config.defaults for row in board.rows if row.config.preset != "outside"
+            },
             "machines": _machines(board.rows),
         }
         for board, drawn in zip(boards, charts, strict=True)

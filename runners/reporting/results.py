@@ -199,7 +199,7 @@ def _rows(results: list[Result]) -> list[Row]:
     # Two runs of one recipe and seed are one draw, not two: counting both would narrow the interval.
     groups = [
         list({r.config.seed: r for r in group}.values())
-        for group in _grouped(results, lambda r: r.config.recipe)
+        for group in _grouped(results, lambda r: r.config.identity)
     ]
     configs, common = [group[0].config for group in groups], _common(results)
     names = [with_settings(c.agent, dict(p for p in c.overrides.items() if p not in common)) for c in configs]
@@ -208,7 +208,7 @@ def _rows(results: list[Result]) -> list[Row]:
         [config.preset for config in configs],
         [config.budget for config in configs],
         [f"code {config.code or 'not recorded'}" for config in configs],
-        [config.recipe for config in configs],
+        [config.identity for config in configs],
     )
     return list(map(Row, labels, groups, looks([config.agent for config in configs])))
 

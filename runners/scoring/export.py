@@ -7,7 +7,6 @@ fixed, no arithmetic on shapes is left for run time, and `len(images)` in an age
 import copy
 import json
 import logging
-import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
@@ -26,13 +25,13 @@ from ...agents.base import Agent
 from ...agents.glimpse import GlimpseAgent
 from ...agents.parts.norms import HeldNorm
 from ...envs.own.preparing import Preparation
-from ...envs.usage.errors import UsageError, writing
+from ...envs.usage.errors import UsageError, blamed_line, writing
 from ..store.folder import write_whole
-from .graphs import OUTPUTS, first_or_else, over_batches
+from .graphs import OUTPUTS, over_batches, with_exits
 
 _PRODUCER, _OPSET = "glimpsegym", 20
 _TOLERANCES = (0, 1e-3, 0.1)  # of each output; boxes are in pixels
-_MOSTLY, _FEWEST = 0.75, 6  # the images that one look must settle, for a graph of that look alone to pay
+_MOST_EXITS = 24  # each is a graph within a graph, and protobuf allows only so many
 
 
 class _OneImage(nn.Module):
@@ -50,18 +49,19 @@ class _OneImage(nn.Module):
         return tuple(output[0] for name in OUTPUTS if (output := getattr(trace, name)) is not None)
 
 
-class _OneLook(_OneImage):
-    """The answer after the first look and, as a last output, whether the agent is sure of it."""
+class _WithExits(_OneImage):
+    """`OUTPUTS` as they stand at each of the looks after which it may stop, each followed by whether it
+    has."""
 
     agent: GlimpseAgent
 
-    def __init__(self, agent: GlimpseAgent) -> None:
-        super().__init__(agent)
-        self.agent._most_looks = 1
-
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        outputs = super().forward(image)
-        return *outputs, self.agent.sure(outputs[OUTPUTS.index("confidences")])
+        exits = [
+            [*(getattr(log.trace(), name)[0] for name in OUTPUTS), log.episode.done[0]]
+            for log in self.agent.exit_points(image.permute(2, 0, 1)[None])
+        ]
+        spared = exits[:-1][:: -(-len(exits) // _MOST_EXITS)]
+        return tuple(output.clone() for outputs in (*spared, exits[-1]) for output in outputs)
 
 
 def _pool_last(block: nn.Sequential) -> None:
@@ -139,10 +139,12 @@ def _check(given: list[Tensor], expected: list[Tensor]) -> None:
 
 def _model(reader: _OneImage, images: Tensor) -> onnx.ModelProto:
     image = images[0].permute(1, 2, 0).contiguous()
-    whole = _traced(reader, image)
-    body = whole.graph
-    if isinstance(reader.agent, GlimpseAgent) and _mostly_looks_once(reader.agent, images):
-        body = first_or_else(_traced(_OneLook(reader.agent), image).graph, body)
+    agent = reader.agent
+    stops = (
+        isinstance(agent, GlimpseAgent) and agent.stop_policy and type(agent).forward is GlimpseAgent.forward
+    )
+    whole = _traced(_WithExits(agent) if stops else reader, image)
+    body = with_exits(whole.graph) if stops else whole.graph
     return helper.make_model(
         over_batches(body),
         opset_imports=whole.opset_import,
@@ -151,13 +153,6 @@ def _model(reader: _OneImage, images: Tensor) -> onnx.ModelProto:
         producer_name=_PRODUCER,
         producer_version=metadata.version("glimpsegym"),
     )
-
-
-def _mostly_looks_once(agent: GlimpseAgent, images: Tensor) -> bool:
-    if type(agent).forward is not GlimpseAgent.forward or agent.spec.sequence or agent.budget <= 2:
-        return False
-    used = agent.see(images).used
-    return used is not None and int((used == 2).sum()) >= max(_MOSTLY * len(used), _FEWEST)
 
 
 def _traced(reader: _OneImage, image: Tensor) -> onnx.ModelProto:
@@ -189,9 +184,8 @@ def _quiet() -> Iterator[None]:
 
 def _cause(error: BaseException) -> str:
     """The first line of the innermost error, and the agent's line that it came from."""
-    frames = traceback.extract_tb(error.__traceback__)
+    line = blamed_line(error)
     while error.__cause__:
         error = error.__cause__
     text = (str(error).strip() or type(error).__name__).splitlines()[0][:160]
-    own = [f for f in frames if f.filename != __file__ and "site-packages" not in f.filename and f.line]
-    return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
+    return f"{text}, in {line}"

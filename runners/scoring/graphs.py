@@ -1,7 +1,9 @@
 """Joins ONNX graphs that read one image into a model that reads batches."""
 
+import itertools
+
 import onnx
-from onnx import compose, helper
+from onnx import helper
 
 OUTPUTS = ("symbols", "confidences", "boxes")
 
@@ -17,20 +19,39 @@ def over_batches(body: onnx.GraphProto) -> onnx.GraphProto:
     return helper.make_graph([scan], "agent", [batched("images", body.input[0])], outputs)
 
 
-def first_or_else(first: onnx.GraphProto, whole: onnx.GraphProto) -> onnx.GraphProto:
-    """The outputs of `first` if its extra, last one is true, and else those of `whole`."""
+def with_exits(graph: onnx.GraphProto) -> onnx.GraphProto:
+    """`graph` gives the outputs after each look, and whether the agent stops there. This one runs only the
+    nodes that lead to the first stop. The weights stay in the outermost graph, so each is held once."""
+    width, maker = len(OUTPUTS) + 1, {name: n for n, node in enumerate(graph.node) for name in node.output}
+    exits = [graph.output[start : start + width] for start in range(0, len(graph.output), width)]
+    shapes, numbers = {value.name: value for value in graph.value_info}, itertools.count()
 
-    def renamed(prefix: str) -> list[onnx.ValueInfoProto]:
-        return [helper.make_value_info(prefix + value.name, value.type) for value in whole.output]
+    def leading_to(names: list[str], done: set[int]) -> set[int]:
+        found = set()
+        while names:
+            if (n := maker.get(names.pop())) is not None and n not in done and n not in found:
+                found.add(n)
+                names += graph.node[n].input
+        return found
 
-    graph = compose.add_prefix_graph(first, "first_", rename_inputs=False)
-    again = compose.add_prefix_graph(whole, "whole_", rename_inputs=False)
-    again.ClearField("input")  # a branch reads the image of the graph round it
-    *early, sure = (value.name for value in graph.output)
-    kept, chosen = renamed("kept_"), renamed("chosen_")
-    copies = [helper.make_node("Identity", [name], [to.name]) for name, to in zip(early, kept, strict=True)]
-    keep, names = helper.make_graph(copies, "kept", [], kept), [value.name for value in chosen]
-    graph.node.append(helper.make_node("If", [sure], names, then_branch=keep, else_branch=again))
-    graph.ClearField("output")
-    graph.output.extend(chosen)
-    return graph
+    def branch(look: int, done: set[int], stopped: bool) -> onnx.GraphProto:
+        """From the nodes that are `done`, to the outputs of `look` if it has `stopped`, or else of any
+        later."""
+        *given, stops = exits[look]
+        outputs = [helper.make_value_info(f"exit_{next(numbers)}", value.type) for value in given]
+        names = [value.name for value in outputs]
+        if stopped or look == len(exits) - 1:
+            own = leading_to([value.name for value in given], done)
+            ends = [helper.make_node("Identity", [a.name], [b]) for a, b in zip(given, names, strict=True)]
+        else:
+            own = leading_to([stops.name], done)
+            stop, go_on = branch(look, done | own, True), branch(look + 1, done | own, False)
+            ends = [helper.make_node("If", [stops.name], names, then_branch=stop, else_branch=go_on)]
+        nodes = [graph.node[n] for n in sorted(own)]
+        known = [shapes[name] for node in nodes for name in node.output if name in shapes]
+        return helper.make_graph([*nodes, *ends], f"look_{next(numbers)}", [], outputs, value_info=known)
+
+    whole = branch(0, set(), False)
+    whole.input.extend(graph.input)
+    whole.initializer.extend(graph.initializer)
+    return whole

@@ -19,9 +19,9 @@ Metrics = dict[str, float | int | None]
 
 
 def character_accuracy(spec: TaskSpec, symbols: Tensor, labels: Tensor) -> Tensor:
-    """Per scene: matching positions ÷ the longer of label and answer."""
+    """Per scene: matching positions ÷ the longer of label and answer, or 1 if both are empty."""
     given, true = spec.spoken(symbols), spec.spoken(labels)
-    return ((symbols == labels) & given & true).sum(1) / (given | true).sum(1).double()
+    return (((symbols == labels) & given & true).sum(1) / (given | true).sum(1).double()).nan_to_num(1.0)
 
 
 class Scoreboard:
@@ -90,7 +90,7 @@ class Scoreboard:
             correlation = float(torch.corrcoef(sizes.T)[0, 1])
         return {
             **self._means("sequence_accuracy", "character_accuracy"),
-            "balanced_accuracy": sum(recalls) / len(recalls),
+            "balanced_accuracy": sum(recalls) / len(recalls) if recalls else None,
             **self._majority(),
             **self._means("iou", "on_target", "found", "glimpses", "values_read"),
             "size_correlation": correlation,

@@ -13,6 +13,7 @@ import torch
 from pydantic import AfterValidator, BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from ...agents.base import Agent
+from ...agents.recipes import recipe_of
 from ...agents.registry import AGENTS, RULES
 from ...envs.own.preparing import Preparation
 from ...envs.registry import TASKS
@@ -20,13 +21,13 @@ from ...envs.scenes import TaskSpec
 from ...envs.task import Task
 from ...envs.usage.console import command_line
 from ...envs.usage.errors import UsageError
-from ...envs.usage.settings import Settings
+from ...envs.usage.settings import Settings, typed
 from ..identity import Reach, is_ours
 from ..machine import describe_machine
 from ..plugins import REGISTRIES, source_of
 from .limits import MAX_PARAMETERS, at_most, check_spec, suspects, within_memory
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DEFAULT_MINUTES = 3.0
 GROUPS = ("agent", "task", "train")
 
@@ -90,6 +91,8 @@ class RunConfig(BaseModel, frozen=True):
     minutes: float | None
     overrides: dict[str, str]
     """What the user set, as typed."""
+    tuned: dict[str, Any] = {}
+    """The task's own settings for this agent, which replaced the recipe's."""
     agent_settings: dict[str, Any]
     task_settings: dict[str, Any]
     train: TrainSettings
@@ -112,6 +115,16 @@ class RunConfig(BaseModel, frozen=True):
         return f"{self.parent.budget} + {own}" if self.parent else own
 
     @property
+    def defaults(self) -> str:
+        """Where the agent's defaults came from, in words."""
+        recipe = self.agent_settings.get("recipe")
+        words = f"the {self.preset} preset" + f" of the {recipe} recipe" * (
+            bool(recipe) and self.preset != "paper"
+        )
+        tuned = ", ".join(f"{key}={typed(value)}" for key, value in self.tuned.items())
+        return words + f", with the task's own {tuned}" * bool(tuned)
+
+    @property
     def task_title(self) -> str:
         return Path(self.task).name
 
@@ -122,7 +135,7 @@ class RunConfig(BaseModel, frozen=True):
         return _hash(hashes) if hashes else ""
 
     @property
-    def recipe(self) -> str:
+    def identity(self) -> str:
         """A hash of all that decides the result, apart from the seed and the machine."""
         deciding = {"agent", "steps", "minutes", "agent_settings", "task_settings", "train", "spec"}
         start = self.parent and self.parent.weights
@@ -247,6 +260,27 @@ def check_budget(steps: int | None, minutes: float | None) -> None:
         raise UsageError("--steps and --minutes must be above zero")
 
 
+def resolve(
+    cls: type[Agent], task: Task, preset: str, overrides: Mapping[str, Any]
+) -> tuple[Any, TrainSettings, dict[str, Any]]:
+    """The agent's settings and the training's: the preset's, then the task's tuned ones, then the user's.
+    Also the tuned ones that hold. They were chosen for the task's own recipe with no backbone, and serve no
+    other."""
+    tuned, recipe = {}, recipe_of(task.spec)
+    other = (
+        overrides.get("agent.recipe", recipe) != recipe
+        or str(overrides.get("agent.backbone")).lower() != "none"
+    )
+    for names, values in task.tuned.items() if preset == "small" and not other else ():
+        tuned |= values if cls.tuned_as in names.split() else {}
+    known = {f"agent.{name}" for name in cls.Settings.names()}  # a copy may have dropped some
+    tuned = {k: v for k, v in tuned.items() if k not in overrides and (k in known or k.startswith("train."))}
+    groups = split_overrides(tuned | dict(overrides))
+    settings, training = cls.configure(task.spec, preset, groups["agent"])
+    tuned = {key: value for key, value in tuned.items() if key not in known or hasattr(settings, key[6:])}
+    return settings, TrainSettings.parse("train", {**training, **groups["train"]}), tuned
+
+
 def configure(
     agent: str | type[Agent],
     task: Task,
@@ -262,13 +296,12 @@ def configure(
     check_budget(steps, minutes)
     if not 0 <= seed < 2**26:
         raise UsageError(f"the seed must be from 0 to {2**26 - 1}")
-    name, groups = agent_name(agent), split_overrides(overrides)
-    cls = AGENTS.find(name)
+    cls = AGENTS.find(name := agent_name(agent))
     if cls.given_boxes and not task.spec.boxes:
         raise UsageError(
             f"{name} needs the true boxes, and {task.name} has none: choose another agent or task"
         )
-    settings, training = cls.configure(task.spec, preset, groups["agent"])
+    settings, training, tuned = resolve(cls, task, preset, overrides or {})
     plugins = {} if AGENTS.built_in(name) else {"agent": _plugin(cls)}
     rule = getattr(settings, "rule", None)
     if isinstance(rule, str) and rule in RULES and not RULES.built_in(rule):
@@ -282,7 +315,8 @@ def configure(
         minutes=None if steps else minutes or DEFAULT_MINUTES,
         overrides={key: str(value) for key, value in (overrides or {}).items()},
         agent_settings=settings.model_dump(mode="json"),
-        train=TrainSettings.parse("train", {**training, **groups["train"]}),
+        tuned=tuned,
+        train=training,
         fingerprint="",
         **describe_task(task, plugins),
         **describe_machine(device),

@@ -21,7 +21,7 @@ from ...envs.scenes import TaskSpec
 from ...envs.usage.errors import UsageError, out_of_memory
 from .config import FORMAT_VERSION, RunConfig
 from .limits import MAX_CONFIG_BYTES, at_most
-from .migration import upgrade_config, upgrade_tensors
+from .migration import upgrade_config, upgrade_tensors, without_idle_baseline
 from .records import Record
 
 CONFIG, METRICS, EVENTS, LOCK = "run.json", "metrics.json", "events", ".lock"
@@ -132,7 +132,7 @@ class RunFolder:
     def write_tensors(self, name: str, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
         """Saved on the CPU and in plain order, whatever device and layout they had."""
         plain = {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
-        about = json.dumps({"checksum": checksum(plain), "notes": notes})
+        about = json.dumps({"checksum": checksum(plain), "notes": notes, "format": FORMAT_VERSION})
         # One key, as safetensors writes several in any order, and equal runs should be equal files.
         write_whole(self.path / name, safetensors.torch.save(plain, {"about": about}))
 
@@ -148,6 +148,8 @@ class RunFolder:
             about = json.loads(metadata["about"])
             if about["checksum"] != checksum(tensors):
                 raise ValueError("its contents do not match their checksum")
+            if "format" not in about:
+                tensors = without_idle_baseline(tensors, lambda: self._untrained(tensors, name))
             return tensors, about["notes"]
 
     def weights(self) -> tuple[dict[str, Tensor], str]:
@@ -161,19 +163,24 @@ class RunFolder:
     def agent_for(self, weights: Mapping[str, Tensor], name: str, spec: TaskSpec | None = None) -> Agent:
         """The run's agent with the `weights` of the file `name`. Settings that ask for a far larger network
         than those are refused before it is built."""
-        config = self.config()
-        unlike = UsageError(f"{self.path / name} does not fit the agent of {CONFIG}: one of them is damaged")
-        if config.plugins.keys() - {"task"}:
-            unlike = UsageError(f"{unlike}, or your code is not the run's")
-        # An agent may build a layer and then drop it, as a pretrained reader does with its classifier.
-        room = 2 * sum(value.numel() for value in weights.values()) + _SPARE_PARAMETERS
-        with torch.random.fork_rng(devices=[]), at_most(room, unlike):
-            agent = config.build_agent(spec)
+        agent = self._untrained(weights, name, spec)
         try:
             agent.load_state_dict(weights)
         except RuntimeError:
-            raise unlike from None
+            raise self._unlike(name) from None
         return agent
+
+    def _untrained(self, weights: Mapping[str, Tensor], name: str, spec: TaskSpec | None = None) -> Agent:
+        # An agent may build a layer and then drop it, as a pretrained reader does with its classifier.
+        room = 2 * sum(value.numel() for value in weights.values()) + _SPARE_PARAMETERS
+        with torch.random.fork_rng(devices=[]), at_most(room, self._unlike(name)):
+            return self.config().build_agent(spec)
+
+    def _unlike(self, name: str) -> UsageError:
+        yours = ", or your code is not the run's" * bool(self.config().plugins.keys() - {"task"})
+        return UsageError(
+            f"{self.path / name} does not fit the agent of {CONFIG}: one of them is damaged{yours}"
+        )
 
     def signatures(self, inherited: bool = False) -> dict[str, Tensor]:
         """Of the user's images that the run and its parents were trained on, or of the parents' alone."""

@@ -29,7 +29,18 @@ def upgrade_config(old: dict[str, Any]) -> dict[str, Any]:
     config = _from_format_1(old) if old["format_version"] == 1 else old
     if "image_column" in config["task_settings"] and "task" not in config.get("plugins", {}):
         config = _without(config, "task", "format")  # the run's preparation says the same
-    return config
+    return _from_format_2(config) if config["format_version"] == 2 else config
+
+
+def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
+    """An agent with a retina searched if its `surprise` was above 0. The head and the recipe now say so."""
+    settings = dict(old["agent_settings"])
+    if {"keys", "spread", "window", "cell"} <= settings.keys():
+        searched = settings.get("surprise", 0) > 0 and settings["head"] != "gaussian"
+        settings["recipe"] = "search" if searched else "text" if old["spec"]["max_length"] > 1 else "object"
+        if searched and settings["head"] == "pointer":
+            settings["head"] = "map"
+    return old | {"format_version": 3, "agent_settings": settings}
 
 
 def _without(config: dict[str, Any], group: str, *names: str) -> dict[str, Any]:
@@ -59,6 +70,14 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     if "tolerance" in settings and "cell" in settings:  # scout had these, and never read them
         config = _without(config, "agent", "hidden", "shortcuts")
     return config
+
+
+def without_idle_baseline(old: dict[str, Tensor], build: Callable[[], Agent]) -> dict[str, Tensor]:
+    """Until format 3 every glimpse agent had a baseline, whether or not its rule used one."""
+    idle = [key for key in old if key.rpartition("/")[2].startswith("baseline.")]
+    return (
+        {k: v for k, v in old.items() if k not in idle} if idle and not hasattr(build(), "baseline") else old
+    )
 
 
 def upgrade_tensors(

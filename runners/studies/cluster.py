@@ -86,7 +86,7 @@ def run_on_ray(
         def fitting() -> int:
             probe: Any = ray.remote(num_gpus=1, max_calls=1)(_room)
             with contextlib.suppress(Exception):  # the job itself will say why it fails
-                variants = {job.config.recipe: job for job in jobs}.values()
+                variants = {job.config.identity: job for job in jobs}.values()
                 asked = [probe.remote(pack(job), data.get(job.task.cache)) for job in variants]
                 return min(ray.get(asked))
             return 1

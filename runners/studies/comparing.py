@@ -96,7 +96,7 @@ def _time(jobs: Sequence[Job], device: str) -> dict[str, str]:
         with contextlib.suppress(UsageError):  # it failed, or the report will name it as damaged
             records.append((job, RunFolder(job.path).record()))
     exported = {
-        job.config.recipe: record.test.get("onnx_ms")
+        job.config.identity: record.test.get("onnx_ms")
         for job, record in records
         if record.test["latency_ms"] is not None
     }
@@ -106,10 +106,10 @@ def _time(jobs: Sequence[Job], device: str) -> dict[str, str]:
         try:
             agent = Run(job.path, device).agent
             scenes = cost.timed_scenes(FrozenScenes(job.task, "test", job.config.train.test_scenes))
-            if job.config.recipe not in exported:
+            if job.config.identity not in exported:
                 notice(f"Timing {job.title}...")
-                exported[job.config.recipe] = cost.onnx_ms(agent, scenes.images)
-            times = {"latency_ms": cost.latency_ms(agent, scenes), "onnx_ms": exported[job.config.recipe]}
+                exported[job.config.identity] = cost.onnx_ms(agent, scenes.images)
+            times = {"latency_ms": cost.latency_ms(agent, scenes), "onnx_ms": exported[job.config.identity]}
             record.test.update(times)
             RunFolder(job.path).write(METRICS, record)
         except Exception as error:  # it runs the user's code
@@ -143,10 +143,10 @@ def dry_run(
         tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings
     )
     places = slots(devices_of(device, devices, jobs), jobs, planned)
-    variants = {job.config.recipe: job for job in planned if not RunFolder(job.path).finished}
+    variants = {job.config.identity: job for job in planned if not RunFolder(job.path).finished}
     seconds = {recipe: _seconds(job, torch.device(places[0])) for recipe, job in variants.items()}
     runs = [
-        (job.title, 0.0 if RunFolder(job.path).finished else seconds[job.config.recipe]) for job in planned
+        (job.title, 0.0 if RunFolder(job.path).finished else seconds[job.config.identity]) for job in planned
     ]
     workers = [0.0] * len(places)
     for _, length in runs:

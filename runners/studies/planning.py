@@ -13,6 +13,7 @@ from ...agents.base import Agent
 from ...agents.registry import AGENTS
 from ...envs.registry import make_task
 from ...envs.task import Task
+from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError, unknown
 from ..plugins import UserCode
 from ..reporting.study import check_outputs
@@ -71,9 +72,7 @@ def plan(
     chosen, shared = variants(agents), dict(settings or {})
     if not 1 <= len(tasks) * len(chosen) * seeds <= MAX_RUNS:
         raise UsageError(f"a study has from 1 to {MAX_RUNS:,} runs: check --seeds and the sweeps")
-    known = {
-        v.agent: {f"agent.{name}" for name in AGENTS.find(v.agent).Settings.model_fields} for v in chosen
-    }
+    known = {v.agent: {f"agent.{name}" for name in AGENTS.find(v.agent).Settings.names()} for v in chosen}
     for key in (f"agent.{name}" for name in split_overrides(shared)["agent"]):
         if not any(key in names for names in known.values()):
             raise unknown("setting", key, sorted(set().union(*known.values())))
@@ -108,6 +107,8 @@ def plan(
         Path(out) if out is not None else Path("runs", slug("-".join(["compare", *dict.fromkeys(titles)])))
     )
     check_outputs(folder)
+    for line in dict.fromkeys(f"On {c.task_title}, {c.agent} takes {c.defaults}." for _, c, _ in drafts):
+        notice(line)
     fingerprints = {key: introduce(task) for key, task in made.items()}
     jobs: dict[Path, Job] = {}
     codes = [UserCode.of(config.user_classes(made[key])) for _, config, key in drafts]
@@ -129,8 +130,11 @@ def _refuse_idle_sweeps(configs: Sequence[RunConfig]) -> None:
         cls, values = config.agent_class(), config.agent_settings
         idle = cls.idle(cls.Settings.parse("agent", values))
         active = {name: value for name, value in values.items() if name not in idle}
+        values = (
+            split_overrides(config.overrides)["agent"] | values
+        )  # with those of parts that were not chosen
         first = first_of.setdefault(
-            config.model_copy(update={"agent_settings": active}).recipe + config.task, values
+            config.model_copy(update={"agent_settings": active}).identity + config.task, values
         )
         for name, why in idle.items():
             if first.get(name) != values.get(name):
@@ -141,7 +145,7 @@ def _refuse_idle_sweeps(configs: Sequence[RunConfig]) -> None:
 
 def _place(folder: Path, config: RunConfig) -> Path:
     """The run's folder. One that was resumed with other code keeps its name, and is passed over."""
-    stem = f"{slug(config.task_title)}-{config.agent}-{config.recipe}-seed{config.seed}"
+    stem = f"{slug(config.task_title)}-{config.agent}-{config.identity}-seed{config.seed}"
     path, numbers = folder / stem, itertools.count(2)
     with contextlib.suppress(UsageError):  # not begun, or damaged, which the study reports
         while RunFolder(path).config().code != config.code:

@@ -54,7 +54,7 @@ def runs_per_gpu(jobs: Sequence[Job], gpus: int, limit: int | None, fitting: Cal
 
 def room(jobs: Sequence[Job], gpus: Sequence[torch.device]) -> int:
     """How many of the hungriest job fit in the fullest GPU's free memory."""
-    peak = max(_peak_bytes(job, gpus[0]) for job in {job.config.recipe: job for job in jobs}.values())
+    peak = max(_peak_bytes(job, gpus[0]) for job in {job.config.identity: job for job in jobs}.values())
     return int(min(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus) / (_HEADROOM * peak + _CONTEXT))
 
 

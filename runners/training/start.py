@@ -71,6 +71,7 @@ def train(
         device=where,
     )
     config = config.model_copy(update={"fingerprint": introduce(made)})
+    notice(f"{config.agent} takes {config.defaults}.")
     weights, seen = None, {}
     if parent:
         (config, weights), seen = parent.adopt(config, settings or {}), parent.seen(config, made)

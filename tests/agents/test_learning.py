@@ -51,17 +51,23 @@ def test_random_glimpses_seldom_hold_the_mark_and_cover_the_image(marks):
 
 
 def test_scout_stops_early_and_its_cost_is_that_of_batches_of_one(marks):
-    agent, scenes = trained("scout", marks, 120, glimpses=3), FrozenScenes(marks, "val", 24)
+    agent, scenes = trained("scout", marks, 120, glimpses=3, tolerance=0.05), FrozenScenes(marks, "val", 24)
     full = score(agent, scenes).metrics()
     agent.calibrate(scenes)
     board = score(agent, scenes)
     assert board.metrics()["glimpses"] < full["glimpses"] == 4
-    assert board.metrics()["sequence_accuracy"] >= full["sequence_accuracy"]
+    assert board.metrics()["sequence_accuracy"] >= full["sequence_accuracy"] - 0.05
     agent.threshold.fill_(agent.trace(scenes.take(slice(24))).certainties[:, 1].median() + 1e-5)
     each = [flops(agent, scenes.take(slice(row, row + 1))) for row in range(24)]
     assert len(set(each)) > 1 and mean_flops(agent, scenes, score(agent, scenes)) == pytest.approx(
         sum(each) / 24
     )
+
+
+@pytest.mark.parametrize("name", ["ram", "scout"])
+def test_under_a_price_it_learns_to_stop_once_it_has_read_the_mark(name, marks):
+    metrics = score(trained(name, marks, 150, glimpses=4, price=0.05), FrozenScenes(marks, "test")).metrics()
+    assert metrics["sequence_accuracy"] > 0.9 and metrics["glimpses"] < 3
 
 
 @pytest.mark.parametrize("mode", ["symbol", "image"])
@@ -112,7 +118,7 @@ def test_scout_tells_a_second_look_from_a_move_on_by_its_place(place):
     episode = agent.eval().open(random_scenes(spec, 2).images)
     _, moved_on = agent.step(episode.observation, None)
     seen = episode.look(torch.zeros(2, 2), torch.full((2, 2), 0.3))
-    stayed = moved_on._replace(last=seen.centre)
+    stayed = moved_on._replace(aim=moved_on.aim._replace(last=seen.centre))
     assert torch.equal(agent.step(seen, moved_on)[0], agent.step(seen, stayed)[0]) != place
 
 

@@ -1,5 +1,6 @@
 """What must hold for every agent."""
 
+import copy
 import runpy
 from dataclasses import replace
 
@@ -8,11 +9,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from glimpsegym.agents import check_agent
+from glimpsegym.agents import GlimpseAgent, check_agent
 from glimpsegym.agents.checks import SPECS, random_scenes
 from glimpsegym.agents.ram import Ram
 from glimpsegym.agents.registry import AGENTS, RULES
-from glimpsegym.envs import make_task
+from glimpsegym.envs import UsageError, make_task
 from glimpsegym.envs.registry import TASKS
 from glimpsegym.envs.task import SceneStream
 from glimpsegym.runners.store.config import TrainSettings
@@ -55,10 +56,34 @@ def test_the_checks_catch_sampling_at_test_time():
         check_agent(Restless)
 
 
-@pytest.mark.parametrize("spec", SPECS, ids=["one", "many"])
+def test_the_checks_name_the_recipe_and_the_line_of_a_shape_error():
+    class Grey(Ram):
+        def step(self, seen, state):
+            seen.glimpse.permute(0, 2, 3, 1) @ torch.ones(2, 1)  # two scales of one channel
+            return super().step(seen, state)
+
+    with pytest.raises(AssertionError, match=r"text recipe .*3 channels.*`step` \(test_registry.py, line"):
+        check_agent(Grey)
+    Grey.recipes = ("object",)
+    assert check_agent(Grey) is None
+    with pytest.raises(UsageError, match="Grey cannot take this task by the recipe text"):
+        Grey.configure(WORDS, "small", {})
+
+
+def test_the_checks_name_features_of_the_wrong_length():
+    class Short(Ram):
+        def step(self, seen, state):
+            features, state = super().step(seen, state)
+            return features[:, :7], state
+
+    with pytest.raises(AssertionError, match=r"`step` gives features of \(6, 7\), and not \(6, 256\)"):
+        check_agent(Short)
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.recipe)
 @pytest.mark.parametrize("name", NAMES)
 def test_the_paper_preset_and_a_batch_of_one_take_steps(name, spec, noise_task):
-    for preset in ("paper", "small"):
+    for preset in ("small",) if spec.recipe == "search" else ("paper", "small"):  # a paper has no recipes
         agent = build(name, spec, preset)
         training = TrainSettings(**{**type(agent).configure(spec, preset, {})[1], "batch_size": 1})
         before = [weights.detach().clone() for weights in agent.parameters()]
@@ -75,7 +100,7 @@ def test_the_paper_preset_and_a_batch_of_one_take_steps(name, spec, noise_task):
         ("ram", {"head": "prior"}),
         ("ram", {"head": "gaussian", "reward": "final", "reader": None}),
         ("cram", {"scales": 2, "glimpses": 3, "resize": False}),
-        ("dram", {"cell": None, "reward": "symbol"}),
+        ("dram", {"cell": None, "head": "pointer", "reward": "symbol"}),
         ("draw", {"glimpses": 1}),
         ("soft", {"transformer": "off", "attention_loss": 0, "pitch": 0}),
         ("cnn", {"size": "16x12"}),
@@ -103,6 +128,16 @@ def test_padding_changes_no_loss(name):
     torch.testing.assert_close(agent.loss(scenes), twin.loss(padded))
 
 
+@pytest.mark.parametrize("empty", [slice(2), slice(None)], ids=["some", "all"])
+@pytest.mark.parametrize("name", NAMES)
+def test_it_learns_that_a_text_is_empty(name, empty):
+    agent, scenes = build(name, replace(WORDS, empty=True)), random_scenes(WORDS, 4)
+    scenes.images[empty], scenes.labels[empty], scenes.boxes[empty] = 200, WORDS.end, 0
+    optimiser = torch.optim.Adam(agent.parameters(), 3e-3)
+    assert all(agent.update(scenes, optimiser)["loss"].isfinite() for _ in range(25 if empty.stop else 1))
+    assert not empty.stop or (agent.trace(scenes).symbols[empty] == WORDS.end).all()
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_model_carries_over_to_a_wider_image(name):
     agent, wide = build(name, WORDS), replace(WORDS, width=120, max_length=6)
@@ -127,12 +162,33 @@ def test_it_reads_every_direction_as_it_reads_left_to_right(name, direction):
         torch.testing.assert_close(turned.boxes, turning.turn_boxes(trace.boxes))
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if not AGENTS.find(name).given_boxes])
-def test_the_trace_owes_nothing_to_labels_or_boxes(name):
-    agent, scenes, others = build(name, WORDS), random_scenes(WORDS, 4), random_scenes(WORDS, 4)
-    assert torch.equal(
-        agent.trace(scenes).confidences, agent.trace(others._replace(images=scenes.images)).confidences
-    )
+def owes_nothing_to_labels_or_boxes(agent):
+    """At test time; and for a glimpse agent, in the windows and features of training too."""
+    scenes, outcomes = random_scenes(agent.spec, 4), []
+    other = scenes._replace(labels=scenes.labels.roll(1, 0), boxes=scenes.boxes.roll(1, 0) + 5)
+    for given in (scenes, other):
+        torch.manual_seed(0)
+        twin = copy.deepcopy(agent)
+        twin.loss(twin.receive(given))  # at test time, an agent might use what it kept of this
+        outcomes.append([twin.trace(given).confidences])
+        if isinstance(twin, GlimpseAgent):
+            outcomes[-1].append(twin.train().rollout(given).features)
+    return all(map(torch.equal, *outcomes))
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.recipe)
+@pytest.mark.parametrize("name", NAMES)
+def test_only_agents_that_are_marked_so_owe_anything_to_labels_or_boxes(name, spec):
+    agent = build(name, spec).eval()
+    assert owes_nothing_to_labels_or_boxes(agent) != agent.given_boxes
+
+
+def test_that_check_catches_an_agent_that_peeks_at_the_labels():
+    class Peeking(Ram):
+        def rollout(self, scenes, steer=None):
+            return super().rollout(scenes, lambda move, _: (scenes.labels[:, :2] / 4, move.size))
+
+    assert not owes_nothing_to_labels_or_boxes(Peeking.build(WORDS, Peeking.configure(WORDS, "small", {})[0]))
 
 
 class NoHostTensors(TorchDispatchMode):
@@ -156,9 +212,10 @@ def steps_on_the_device(agent, task):
     return bool(steps and optimiser.state)
 
 
-@pytest.mark.parametrize("spec", SPECS, ids=["one", "many"])
+@pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.recipe)
 @pytest.mark.parametrize("name", NAMES)
 def test_a_step_never_waits_for_the_host(name, spec, noise_task):
+    spec = replace(spec, native=False)  # large photos stay on the host
     assert steps_on_the_device(build(name, spec), noise_task(spec))
 
 

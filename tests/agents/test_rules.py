@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from glimpsegym.agents import GlimpseAgent, Move, Ram, check_agent
+from glimpsegym.agents import GlimpseAgent, Move, Ram, Rule, check_agent
 from glimpsegym.agents.checks import SPECS, random_scenes
 from glimpsegym.agents.parts import Gaussian, HeldNorm, NormalCentre, Pointer
 from glimpsegym.agents.parts.norms import holding_statistics
@@ -12,6 +12,8 @@ from glimpsegym.agents.registry import AGENTS, RULES
 from glimpsegym.agents.rules.rewards import returns
 from glimpsegym.attention import Sensor
 from glimpsegym.envs import Scenes, TaskSpec, UsageError
+from glimpsegym.envs.usage.names import Entry
+from glimpsegym.runners.studies.planning import plan
 
 HARD = ["ram", "cram", "dram", "scout"]
 SPREAD, SLOPE = 0.2, 6.0
@@ -76,8 +78,52 @@ def test_ppo_goes_on_past_one_step_and_its_clip_stops_it():
     assert free > 8 * once and once < clipped < free / 2
 
 
-@pytest.mark.parametrize("rule", list(RULES)[1:])
 @pytest.mark.parametrize("name", HARD)
+def test_ppo_replays_with_the_dropout_of_its_rollout(name, monkeypatch):
+    agent, ratios = build(AGENTS.find(name), SPECS[0], rule="ppo", dropout=0.5, head="gaussian"), []
+    for part in agent.modules():
+        if isinstance(part, Gaussian):  # so that the policy depends on what was read
+            nn.init.normal_(part.mean.weight, std=0.2)
+    objective = agent.learner.objective
+
+    def noting(now, first, advantages):
+        again = [new.policy.log_prob(old.action) for new, old in zip(now.moves, first.moves, strict=True)]
+        ratios.append((now.by_move(again) - first.log_probs).exp())
+        return objective(now, first, advantages)
+
+    monkeypatch.setattr(agent.learner, "objective", noting)
+    agent.update(random_scenes(SPECS[0], 8), torch.optim.SGD(agent.parameters(), 0))
+    torch.testing.assert_close(ratios[1], torch.ones_like(ratios[1]))
+
+
+def test_a_rule_has_settings_and_networks_of_its_own(marks, monkeypatch):
+    class Warm(Rule):
+        class Settings(Rule.Settings):
+            temperature: float = 1.0
+
+    monkeypatch.setitem(RULES, "warm", Entry(Warm, ""))
+    options = {"seeds": 1, "steps": 1, "minutes": None, "out": None, "preset": "small"}
+    _, jobs = plan(
+        marks, "ram:rule=warm:temperature=0.5/2,ram:rule=ppo/boxes", settings={"agent.epochs": 3}, **options
+    )
+    warm, warmer, ppo, boxes = (job.config.build_agent() for job in jobs)
+    assert (warm.learner.settings.temperature, warmer.settings.temperature, ppo.settings.epochs) == (
+        0.5,
+        2,
+        3,
+    )
+    assert not {"temperature", "epochs", "reward"} & boxes.settings.model_dump().keys()
+    assert [hasattr(agent, "baseline") for agent in (warm, ppo, boxes)] == [False, True, False]
+    with pytest.raises(UsageError, match=r"agent.temperature does nothing for ram with agent.rule=reinforce"):
+        plan(marks, "ram:temperature=0.5/2", settings={}, **options)
+    with pytest.raises(UsageError, match=r"agent.temperature=hot is not possible"):
+        build(Ram, SPECS[0], rule="warm", temperature="hot")
+
+
+@pytest.mark.parametrize("rule", list(RULES)[1:])
+@pytest.mark.parametrize(
+    "name", ["cram", "scout", *(pytest.param(n, marks=pytest.mark.slow) for n in ("ram", "dram"))]
+)
 def test_every_rule_reaches_every_parameter_of_every_agent(name, rule):
     assert check_agent(AGENTS.find(name), {"rule": rule, "rollouts": 2}) is None
 

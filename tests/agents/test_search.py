@@ -1,15 +1,15 @@
 """Small objects in large photos, and pretrained readers."""
 
 import socket
-from dataclasses import replace
 
 import pytest
 import torch
 
 from glimpsegym.agents import GlimpseAgent
 from glimpsegym.agents.checks import random_scenes
-from glimpsegym.agents.parts import Backbone, SearchMap, Tally, doubted_errors, surprise, whitened
+from glimpsegym.agents.parts import Backbone, SearchMap, surprise, whitened
 from glimpsegym.agents.registry import AGENTS, RULES
+from glimpsegym.agents.scout.search import doubted_errors
 from glimpsegym.attention import Photos
 from glimpsegym.attention.geometry import holds
 from glimpsegym.envs import Scenes, TaskSpec, UsageError
@@ -74,14 +74,17 @@ def test_a_search_learns_and_its_box_is_the_look_that_found_the_object():
 def test_looks_read_in_one_batch_give_what_single_ones_do():
     agent, scenes = build("scout").eval(), photos(3)
     episode = agent.open(scenes.images)
-    single = GlimpseAgent.unroll(agent, episode.observation, None, lambda move, _: episode.look(*move[:2]))
+    single = GlimpseAgent.unroll(agent, episode.observation, lambda move, _: episode.look(*move[:2]))
     torch.testing.assert_close(agent.rollout(scenes).features, single.features)
 
 
-def test_the_prior_for_what_is_not_black_needs_a_measured_black_ground():
-    small = replace(PHOTO, native=False)
-    on_black, on_grey = (build("ram", replace(small, blank=blank)).settings for blank in (True, False))
-    assert on_black.salience and not on_black.surprise and on_grey.surprise and not on_grey.salience
+@pytest.mark.parametrize("name", ["scout", "ram"])
+def test_a_search_of_one_glimpse_earns_a_reward_that_trains_its_map(name):
+    agent = build(name, glimpses=1, reward="marginal", entropy=0)
+    play = agent.learner.play(photos(6))
+    (last,) = (part.layers[-1].weight for part in agent.modules() if isinstance(part, SearchMap))
+    assert play.returns.abs().min() > 0
+    assert torch.autograd.grad(agent.learner.terms(play)["policy"], last)[0].any()
 
 
 def test_whitening_gives_unit_covariance():
@@ -103,16 +106,17 @@ def test_a_map_has_a_logit_for_each_place(stride, widths):
 
 
 def test_an_answer_without_a_look_is_that_of_the_others():
-    tally, looks = Tally(5, 3, looks=3), torch.randn(3, 2, 5)
+    agent, looks = build("scout", glimpses=3, features=5), torch.randn(3, 2, 5)
 
     def features(chosen):
-        pooled = [None]
-        for taken, look in enumerate(chosen, 4 - len(chosen)):
-            pooled.append(tally.add(look, pooled[-1], taken))
-        return torch.stack(pooled[1:], 1)
+        pooled = [torch.zeros(2, agent.feature_length)]
+        for before, look in enumerate(chosen):
+            pooled.append(agent.look_pooling.add(look, pooled[-1], before))
+        pooled[-1][:, -1] = 0  # no look is left
+        return torch.stack(pooled, 1)
 
-    without = tally.without_each(features(looks)[:, None])[:, 0]
-    torch.testing.assert_close(without[:, 1], tally(features(looks[[0, 2]]))[:, -1])
+    without = agent.look_pooling.without_each(features(looks))
+    torch.testing.assert_close(without[:, 1], agent.classifier(features(looks[[0, 2]]))[:, -1])
 
 
 def test_doubt_spares_a_hopeless_scene_and_gives_up_no_rare_class():
@@ -129,10 +133,18 @@ def test_doubt_spares_a_hopeless_scene_and_gives_up_no_rare_class():
 
 
 def test_only_looks_that_differ_from_the_rest_pay_for_it():
-    tally, own = Tally(5, 2, looks=4), torch.tensor([3.0, 0.0]).repeat(1, 4, 1)
-    assert tally.clamour(torch.cat([own, own, own, own[..., :1]], 2)) == 0
-    own[0, 0, 1] = 8
-    assert tally.clamour(torch.cat([own, own, own, own[..., :1]], 2)) == 1
+    def paid(own):
+        features, logits = torch.cat([own, own, own, own[..., :1]], 2), torch.zeros(1, 1, 4, 3)
+        given = logits, features, torch.zeros(1, 1, dtype=torch.long), torch.ones(1, 1, 4, dtype=torch.bool)
+        loud, quiet = (
+            build("scout", glimpses=4, quiet=weight).look_pooling.loss(*given) for weight in (0, 1)
+        )
+        return quiet - loud
+
+    own = torch.tensor([3.0, 0.0, 0.0]).repeat(1, 5, 1)
+    assert paid(own) == 0
+    own[0, 1, 1] = 8
+    assert paid(own) > 0.1
 
 
 @pytest.fixture
@@ -184,9 +196,3 @@ def test_an_enlarged_backbone_knows_the_size_of_its_map(side, offline):
     agent = build("cnn", spec, "pretrained", dense=[8])  # a dense layer takes exactly the cells expected
     assert chosen == {agent.settings.backbone} and (agent.settings.enlarge > 1) == (side < 200)
     assert step(agent, random_scenes(spec, 2)).isfinite()
-
-
-@pytest.mark.parametrize(("side", "patch"), [(100, 24), (140, 34), (400, 48)])
-def test_draw_reads_a_larger_scene_of_tiny_objects_with_more_filters(side, patch):
-    spec = TaskSpec(side, side, 3, tuple("abc"), (15, 15), blank=True)
-    assert AGENTS.find("draw").configure(spec, "small", {})[0].patch == patch

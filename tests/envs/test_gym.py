@@ -136,7 +136,7 @@ def test_text_opens_where_it_begins(direction, start, centre):
 def test_the_environment_replays_an_agents_rollout():
     task = make_task("captcha", scenes=24)
     spec, scene = task.spec, FrozenScenes(task, "test").take(slice(1))
-    agent = Ram.build(spec, Ram.configure(spec, "small", {})[0])
+    agent = Ram.build(spec, Ram.configure(spec, "small", {"cell": None})[0])
     trace = agent.trace(scene)
     env = GlimpseEnv(task, sensor=agent.sensor, glimpses=agent.budget)
     seen, _ = env.reset(options={"scenes": scene})

@@ -1,13 +1,14 @@
 import pytest
 from PIL import Image
 
+from glimpsegym.agents.heads import HEADS
 from glimpsegym.agents.registry import AGENTS, RULES
 from glimpsegym.envs import make_task
 from glimpsegym.envs.own.settings import OwnSettings
 from glimpsegym.envs.registry import TASKS
 from glimpsegym.runners import describe, load_plugin
 from glimpsegym.runners.describing import meanings, reference
-from glimpsegym.runners.store.config import TrainSettings, split_overrides
+from glimpsegym.runners.store.config import TrainSettings, resolve, split_overrides
 
 
 def test_the_settings_page_is_current(root):
@@ -17,9 +18,12 @@ def test_the_settings_page_is_current(root):
 
 def test_every_setting_has_a_meaning():
     built_in = [
-        names.find(name).Settings for names in (AGENTS, TASKS) for name in names if names.built_in(name)
+        names.find(name).Settings
+        for names in (AGENTS, RULES, TASKS)
+        for name in names
+        if names.built_in(name)
     ]
-    classes = [*built_in, OwnSettings, TrainSettings]
+    classes = [*built_in, *(head.Settings for head in HEADS.values()), OwnSettings, TrainSettings]
     assert not {f"{c.__qualname__}.{name}" for c in classes for name, text in meanings(c).items() if not text}
 
 
@@ -28,16 +32,19 @@ def test_every_setting_has_a_meaning():
 def test_the_values_are_the_presets_and_can_be_typed_back(agent, preset):
     cls, shown = AGENTS.find(agent), describe(agent, "captcha", preset=preset).settings
     typed = cls.Settings.parse("agent", split_overrides({k: s.value for k, s in shown.items()})["agent"])
-    for name, value in cls.configure(make_task("captcha").spec, preset, {})[0]:
+    for name, value in resolve(cls, make_task("captcha"), preset, {})[0]:
         assert getattr(typed, name) == value or getattr(typed, name) == pytest.approx(value, rel=1e-3)
 
 
-def test_unused_settings_are_marked():
-    spread = [
-        describe("ram", settings={"agent.head": head}).settings["agent.spread"]
-        for head in ("pointer", "gaussian")
-    ]
-    assert ["Unused" in setting.meaning for setting in spread] == [True, False]
+def test_it_shows_the_settings_of_the_chosen_parts_alone_and_marks_unused_ones():
+    pointer, gaussian = (
+        describe("ram", settings={"agent.head": h}).settings for h in ("pointer", "gaussian")
+    )
+    assert (
+        "agent.spread" in gaussian.keys() - pointer.keys()
+        and "agent.keys" in pointer.keys() - gaussian.keys()
+    )
+    assert ["Unused" in shown["agent.entropy"].meaning for shown in (pointer, gaussian)] == [False, True]
 
 
 def test_a_path_says_what_was_understood(cli, tmp_path):

@@ -3,6 +3,7 @@ import runpy
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -112,30 +113,37 @@ def test_a_pool_moves_past_a_norm_only_where_that_changes_nothing(scale):
 
 
 @pytest.mark.parametrize(
-    ("spec", "settled", "branches"),
+    ("name", "spec"),
     [
-        (CLASSES, 17, True),
-        pytest.param(CLASSES, 10, False, marks=pytest.mark.slow),
-        pytest.param(PHOTOS, 17, True, marks=pytest.mark.slow),
+        ("scout", CLASSES),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in [("ram", CLASSES), ("scout", PHOTOS)]),
     ],
 )
-def test_a_graph_stops_after_one_look_if_that_mostly_settles_the_answer(spec, settled, branches):
-    torch.manual_seed(0)
-    cls, images = (
-        AGENTS.find("scout"),
-        torch.randint(256, (20, 3, spec.height, spec.width), dtype=torch.uint8),
-    )
-    agent = cls.build(spec, cls.configure(spec, "small", {"glimpses": 2})[0]).eval().requires_grad_(False)
+def test_a_graph_stops_after_any_look_and_then_does_no_more(name, spec, tmp_path):
+    cls, images = AGENTS.find(name), torch.randint(256, (20, 3, spec.height, spec.width), dtype=torch.uint8)
+    agent = cls.build(spec, cls.configure(spec, "small", {"glimpses": 3})[0]).eval().requires_grad_(False)
     for weights in agent.classifier.parameters():  # so that scenes differ in certainty
         weights.normal_(std=0.1)
-    first = agent(images).certainties[:, 1].sort(descending=True).values
-    agent.threshold.fill_(first[settled - 1 : settled + 1].mean())
+    sure = agent(images).certainties[:, 1:3]
+    first = sure[:, 0].quantile(0.7)
+    bars = {2: float(first), 1: float(sure[sure[:, 0] < first, 1].quantile(0.5))}
+    agent.stop_policy = lambda logits, _, __, left: logits.softmax(1).amax(1) - bars[round(3 * left)]
     trace, model = agent(images), checked_model(agent, images)
-    assert trace.used.bincount().tolist() == [0, 0, settled, 20 - settled]
+    assert trace.used.bincount().tolist() == [0, 0, 6, 7, 7]
     onnx.checker.check_model(model, full_check=True)
-    assert (model.graph.node[0].attribute[0].g.node[-1].op_type == "If") == branches
-    for name, given in zip(OUTPUTS, open_session(model).run(None, as_input(images)), strict=True):
-        torch.testing.assert_close(torch.from_numpy(given), getattr(trace, name))
+    for output, given in zip(OUTPUTS, open_session(model).run(None, as_input(images)), strict=True):
+        torch.testing.assert_close(torch.from_numpy(given), getattr(trace, output))
+
+    def convolutions_run(row):
+        options = onnxruntime.SessionOptions()
+        options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        session.run(None, as_input(images[row, None]))
+        events = json.loads(Path(session.end_profiling()).read_text())
+        return sum("Conv" in event["args"].get("op_name", "") for event in events)
+
+    once, twice, thrice = (convolutions_run(int((trace.used == used).nonzero()[0])) for used in (2, 3, 4))
+    assert thrice - twice == twice - once > 0
 
 
 def test_an_agent_that_branches_on_pixels_is_told_where_and_gets_no_time(exporting, tmp_path, capfd):

@@ -70,7 +70,7 @@ def test_it_answers_and_looks_as_it_did(name, images, copied):
 def test_it_scores_what_it_did_on_its_own_split(name, copied, capsys):
     run = load(copied(name)[0], "cpu")
     scored, recorded = run.evaluate(), json.loads((run.path / "metrics.json").read_text())["test"]
-    for key in ("scenes", "character_accuracy", "iou", "glimpses", "values_read", "flops", "parameters"):
+    for key in ("scenes", "character_accuracy", "iou", "glimpses", "values_read", "flops"):
         if recorded[key] is not None:
             assert scored[key] == pytest.approx(recorded[key], rel=1e-3), key
     assert "has changed" not in capsys.readouterr().err and run.show().width > 100

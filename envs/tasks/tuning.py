@@ -1,0 +1,21 @@
+"""Tuned settings that the built-in text tasks share."""
+
+from typing import Any
+
+from ..scenes import TaskSpec
+
+
+def evenly_set(spec: TaskSpec) -> dict[str, dict[str, Any]]:
+    """For text that starts at about one place and keeps its pitch. Smaller networks read it as well, in more
+    steps, and `ram` needs no opening glance."""
+    pitch, (width, height) = spec.pitch, spec.symbol
+    window = min(1.3 * width, spec.width), min(1.3 * height, spec.height)
+    retina = {"agent.window": window, "agent.reach": (3.2 * pitch, min(2 * height, 1.2 * spec.height))}
+    reader = {"agent.patch": 16, "agent.reader": (16, 32, 64), "agent.pools": (2, 2)}
+    soft = {
+        "agent.widths": (16, 32, 48, 48, 48),
+        "agent.span": 1.25,
+        "train.batch_size": 16,
+        "train.rate": 3e-3,
+    }
+    return {"ram": retina | reader | {"agent.cell": None, "train.batch_size": 32}, "soft": soft}
