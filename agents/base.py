@@ -43,6 +43,8 @@ class Trace:
     """`(batch, glimpses, slots)`: the label as the agent would have given it after each glimpse."""
     certainties: Tensor | None = None
     """`(batch, glimpses)`: the probability of the newest symbol in that guess."""
+    probabilities: Tensor | None = None
+    """`(batch, classes)`, where a label is one symbol."""
 
 
 class Agent(nn.Module):
@@ -66,11 +68,14 @@ class Agent(nn.Module):
     """Whether it takes large photos as `Photos`. If not, it gets all their pixels as a tensor."""
     progress: Tensor
     """The share of the training budget spent, for schedules."""
+    prior_shift: Tensor
+    """Added to the class logits at inference, to undo training's more even draw of the classes."""
 
     def __init__(self, spec: TaskSpec, settings: Any) -> None:
         super().__init__()
         self.spec, self.settings = spec, settings
         self.register_buffer("progress", torch.ones(()), persistent=False)
+        self.register_buffer("prior_shift", torch.zeros(spec.classes))
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
@@ -211,7 +216,9 @@ class ImageAgent(Agent):
     def answer(self, images: Tensor, logits: Tensor, **where: Any) -> Trace:
         """The trace of `logits` `(batch, steps, classes)`. Missing slots are END. Past the first END,
         confidences are 1 and `boxes` 0, so a pass gives the same whether or not it stopped there."""
-        confidences, symbols = logits.float().softmax(-1).max(-1)
+        beliefs = (logits.float() + self.prior_shift[: logits.shape[2]]).softmax(-1)
+        confidences, symbols = beliefs.max(-1)
+        where["probabilities"] = None if self.spec.sequence else beliefs[:, 0]
         missing = (0, self.spec.slots - logits.shape[1])
         symbols = F.pad(symbols, missing, value=self.spec.end)
         symbols = symbols.masked_fill(~self.spec.spoken(symbols), self.spec.end)

@@ -143,7 +143,7 @@ class Draw(ImageAgent):
         trace = self.answer(images, every[:, answers], boxes=path[:, answers], windows=path, glimpses=patches)
         trace.used = glimpses * spec.scored(trace.symbols).sum(1)
         trace.values_read = trace.used * patches[0][0].numel()
-        trace.certainties, guess = every.softmax(-1).max(-1)
+        trace.certainties, guess = (every + self.prior_shift).softmax(-1).max(-1)
         slots, reads = (torch.arange(count, device=guess.device) for count in (spec.slots, len(logits)))
         ahead = slots - reads[:, None] // glimpses  # of the slot that each read serves
         settled = trace.symbols[:, None].masked_fill(ahead > 0, spec.end)

@@ -136,8 +136,8 @@ class GlimpseAgent(Agent):
         next(steps)
         log.answer(silence := torch.full_like(episode.said, self.spec.end + 1))
         for taken, (_, _, features, state) in enumerate(steps, 1):
-            logits = self.classifier(features).float()
-            certainty, guess = logits.softmax(-1).max(-1)
+            logits = self.classifier(features).float() + self.prior_shift
+            guess = logits.argmax(-1)
             due, answer = taken % glimpses == 0, silence
             if due:
                 answer = guess
@@ -145,7 +145,7 @@ class GlimpseAgent(Agent):
                 answer = guess.where(
                     self.stop_policy(logits, features, state, 1 - taken / glimpses) > 0, silence
                 )
-            log.answer(answer, guess, certainty, self.look_pooling.support(features))
+            log.answer(answer, logits.softmax(-1), self.look_pooling.support(features))
             if due or self.stop_policy:
                 yield log
 

@@ -17,18 +17,14 @@ class TraceLog:
         self.used, self.values_read = torch.zeros_like(episode.used), torch.zeros_like(episode.used)
         self.confidences = torch.ones_like(episode.answers, dtype=torch.float32)
         self.deciding = self.confidences.new_zeros((*episode.answers.shape, 4))
+        self.beliefs: Tensor | None = None
         self.supports: list[Tensor] = []
 
-    def answer(
-        self,
-        answer: Tensor,
-        guess: Tensor | None = None,
-        certainty: Tensor | None = None,
-        support: Tensor | None = None,
-    ) -> None:
-        """Call it once after each move. Without a `guess`, the agent has no opinion beyond its answers. An
-        answer's box is its last move's first window or, given each look's `support`, the look that had
-        most."""
+    def answer(self, answer: Tensor, beliefs: Tensor | None = None, support: Tensor | None = None) -> None:
+        """Call it once after each move. Without `beliefs`, the classes' probabilities, the agent has no
+        opinion beyond its answers. An answer's box is its last move's first window or, given each look's
+        `support`, the look that had most."""
+        certainty, guess = (None, None) if beliefs is None else beliefs.max(-1)
         episode, pending = self.episode, self.episode.pending
         seen = [episode.observation]
         if episode.observation.centre.ndim == 3:
@@ -49,6 +45,8 @@ class TraceLog:
         else:
             guesses = torch.where(pending, guess[:, None], guesses)
             self.confidences = torch.where(pending, certainty[:, None], self.confidences)
+        if beliefs is not None and not episode.spec.sequence:
+            self.beliefs = beliefs if self.beliefs is None else beliefs.where(pending, self.beliefs)
         self.seen += seen
         self.guesses += [guesses] * len(seen)
         self.certainties += [certainty] * len(seen)
@@ -65,6 +63,7 @@ class TraceLog:
             glimpses=[seen.glimpse for seen in self.seen],
             guesses=torch.stack(self.guesses, 1),
             certainties=torch.stack(self.certainties, 1),
+            probabilities=self.beliefs,
         )
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from glimpsegym.agents import Agent
 from glimpsegym.agents.ram import Ram
 from glimpsegym.envs import Observation
-from glimpsegym.envs.task import SceneStream
+from glimpsegym.envs.stream import SceneStream
 
 
 class LoopEpisode:

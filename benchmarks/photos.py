@@ -17,7 +17,7 @@ from glimpsegym.agents.scout import Scout
 from glimpsegym.envs import Draws, Scenes, Task, TaskSpec
 from glimpsegym.envs.augment import augment
 from glimpsegym.envs.photos import read_photos, write_photos
-from glimpsegym.envs.task import SceneStream
+from glimpsegym.envs.stream import SceneStream
 from glimpsegym.runners.machine import keep_freed_memory
 from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.training.step import Stepper

@@ -7,7 +7,7 @@ from training import Products
 
 from glimpsegym.agents.registry import AGENTS as REGISTERED
 from glimpsegym.envs import Task, make_task
-from glimpsegym.envs.task import SceneStream
+from glimpsegym.envs.stream import SceneStream
 from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.training.step import Stepper
 

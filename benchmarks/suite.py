@@ -14,7 +14,8 @@ import torch
 import typer
 
 from glimpsegym.envs import Task, UsageError, make_task
-from glimpsegym.envs.task import FrozenScenes, SceneStream
+from glimpsegym.envs.stream import SceneStream
+from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners.machine import keep_freed_memory, no_denormals, threads
 from glimpsegym.runners.scoring.metrics import score
 from glimpsegym.runners.store.config import configure, split_overrides, with_settings
@@ -72,7 +73,7 @@ def trial(task: Task, variant: Variant, budget: Budget, preset: str, seed: int) 
     torch.manual_seed(seed)
     agent = config.build_agent()
     agent.initialise()
-    stepper, steps = Stepper(agent, SceneStream(task, seed), config.train), 1
+    stepper, steps = Stepper(agent, SceneStream(task, seed, balance=config.train.balance), config.train), 1
     stepper(0.0)  # it may compile kernels, and is not timed
     start = time.process_time()
     while (share := budget.spent(steps, time.process_time() - start)) < 1:

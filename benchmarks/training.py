@@ -12,7 +12,7 @@ from timing import alternate, ratio, spread
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from glimpsegym.agents.ram import Ram
-from glimpsegym.envs.task import SceneStream
+from glimpsegym.envs.stream import SceneStream
 from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.training.step import Stepper
 

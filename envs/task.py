@@ -1,4 +1,4 @@
-"""The base class of tasks, and the two ways to get scenes from one: frozen, or as a training stream."""
+"""The base class of tasks, and a split's frozen scenes."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..attention import digest
-from .draws import Draws, mix
+from .draws import Draws
 from .scenes import Scenes, SplitName, TaskSpec
 from .usage import settings
 from .usage.errors import UsageError
@@ -95,32 +95,3 @@ class FrozenScenes:
     def __iter__(self) -> Iterator[Scenes]:
         size = batch_size(self.task.spec)
         return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
-
-
-class SceneStream:
-    """Endless training scenes. Scene number `n` depends on the seed and `n` alone, so every agent
-    sees the same ones, and resuming needs only `position`."""
-
-    def __init__(self, task: Task, seed: int, device: torch.device | str = "cpu") -> None:
-        self.task, self.device, self._key = task, torch.device(device), seed << 36
-        items = task.load("train")
-        on_gpu = self.device.type == "cuda"
-        self.resident = not on_gpu or (
-            not task.spec.native and items.images.nbytes < torch.cuda.mem_get_info(self.device)[0] // 3
-        )
-        self._items = items.to(self.device) if self.resident else items
-        home = self._items.labels.device
-        self._order = mix(torch.arange(len(items.labels)) + self._key).argsort(stable=True).to(home)
-        self.position = torch.zeros((), dtype=torch.long, device=home)
-
-    def __len__(self) -> int:
-        """Items in one pass."""
-        return len(self._order)
-
-    def next(self, count: int) -> Scenes:
-        numbers = self.position + torch.arange(count, device=self.position.device)
-        self.position += count
-        # Shuffle, turn by an amount that is new in each pass, shuffle again: a fresh order with no host work.
-        turn = mix(numbers // len(self) + self._key)
-        rows = self._order[(self._order[numbers % len(self)] + turn) % len(self)]
-        return self.task.compose(self._items, rows, Draws(numbers + self._key), True).to(self.device)

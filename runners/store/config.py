@@ -43,6 +43,9 @@ class TrainSettings(Settings):
     """It spares biases and norms."""
     clip: NonNegativeFloat = 5.0
     """The largest gradient norm; 0 for no limit."""
+    balance: Annotated[float, Field(ge=0, le=1)] = 0.8
+    """A rare class is drawn more often, until it has this much of an even share. The probabilities that the
+    agent gives are corrected for it."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """Of matrix products and convolutions in training. The sensor and all scoring keep full precision."""
     threads: Annotated[int, Field(ge=1, le=1024)] = 1

@@ -1,5 +1,6 @@
 """The run folder: its files, each written whole or not at all, and what is wrong when one cannot be read."""
 
+import functools
 import hashlib
 import json
 import os
@@ -21,7 +22,7 @@ from ...envs.scenes import TaskSpec
 from ...envs.usage.errors import UsageError, out_of_memory
 from .config import FORMAT_VERSION, RunConfig
 from .limits import MAX_CONFIG_BYTES, at_most
-from .migration import upgrade_config, upgrade_tensors, without_idle_baseline
+from .migration import upgrade_config, upgrade_tensors, upgrade_weights
 from .records import Record
 
 CONFIG, METRICS, EVENTS, LOCK = "run.json", "metrics.json", "events", ".lock"
@@ -141,15 +142,14 @@ class RunFolder:
         with self.reading(name) as file, safe_open(file, "pt") as stored:
             names, metadata = stored.keys(), stored.metadata()
             tensors = {key: stored.get_tensor(key).clone() for key in names}
-            if "about" not in metadata:
-                return upgrade_tensors(
-                    tensors, metadata, lambda: self.agent_for(under("agent", tensors), name)
-                )
-            about = json.loads(metadata["about"])
-            if about["checksum"] != checksum(tensors):
+            build = functools.cache(lambda: self._untrained(tensors, name))
+            about = json.loads(metadata.get("about", "{}"))
+            if not about:
+                tensors, about["notes"] = upgrade_tensors(tensors, metadata, build)
+            elif about["checksum"] != checksum(tensors):
                 raise ValueError("its contents do not match their checksum")
-            if "format" not in about:
-                tensors = without_idle_baseline(tensors, lambda: self._untrained(tensors, name))
+            if "format" not in about and name in (WEIGHTS, CHECKPOINT, START):
+                tensors = upgrade_weights(tensors, build)
             return tensors, about["notes"]
 
     def weights(self) -> tuple[dict[str, Tensor], str]:

@@ -40,7 +40,7 @@ def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
         settings["recipe"] = "search" if searched else "text" if old["spec"]["max_length"] > 1 else "object"
         if searched and settings["head"] == "pointer":
             settings["head"] = "map"
-    return old | {"format_version": 3, "agent_settings": settings}
+    return old | {"format_version": 3, "agent_settings": settings, "train": old["train"] | {"balance": 0}}
 
 
 def _without(config: dict[str, Any], group: str, *names: str) -> dict[str, Any]:
@@ -72,12 +72,17 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def without_idle_baseline(old: dict[str, Tensor], build: Callable[[], Agent]) -> dict[str, Tensor]:
-    """Until format 3 every glimpse agent had a baseline, whether or not its rule used one."""
-    idle = [key for key in old if key.rpartition("/")[2].startswith("baseline.")]
-    return (
-        {k: v for k, v in old.items() if k not in idle} if idle and not hasattr(build(), "baseline") else old
-    )
+def upgrade_weights(old: dict[str, Tensor], build: Callable[[], Agent]) -> dict[str, Tensor]:
+    """Of a file of weights or a checkpoint, from before format 3. Every glimpse agent had a baseline then,
+    whether or not its rule used one, and no agent corrected its probabilities."""
+    agent, groups = build(), {key.partition("/")[0] + "/" if "/" in key else "" for key in old}
+    kept = {
+        key: value
+        for key, value in old.items()
+        if hasattr(agent, "baseline") or not key.rpartition("/")[2].startswith("baseline.")
+    }
+    holders = groups & {"agent/", "best/"} or {""}
+    return kept | {f"{group}prior_shift": agent.prior_shift.clone() for group in holders}
 
 
 def upgrade_tensors(

@@ -7,7 +7,8 @@ from itertools import chain, zip_longest
 
 import torch
 
-from ...envs.task import FrozenScenes, SceneStream
+from ...envs.stream import SceneStream
+from ...envs.task import FrozenScenes
 from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
 from ..machine import choose_device, cores, working_gpus

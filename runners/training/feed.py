@@ -6,27 +6,28 @@ import torch
 from torch import Tensor
 
 from ...envs.scenes import Scenes
-from ...envs.task import SceneStream, Task
+from ...envs.stream import SceneStream
+from ...envs.task import Task
 from ...envs.usage.console import notice
 
 
-def open_stream(task: Task, seed: int, device: torch.device) -> SceneStream:
-    stream = SceneStream(task, seed, device)
+def open_stream(task: Task, seed: int, device: torch.device, balance: float) -> SceneStream:
+    stream = SceneStream(task, seed, device, balance)
     if stream.resident:
         return stream
     if not task.spec.native:  # of photos, only what is read ever goes to the device
         notice(f"The training data is too large to keep on {device}, so each batch is copied there.")
-    return Prefetched(task, seed, device)
+    return Prefetched(task, seed, device, balance)
 
 
 class Prefetched(SceneStream):
     """The same scenes. A thread makes the next batch in pinned memory while the GPU works on this one.
     `position` counts only those handed out, so a checkpoint skips none."""
 
-    def __init__(self, task: Task, seed: int, device: torch.device) -> None:
-        super().__init__(task, seed)
+    def __init__(self, task: Task, seed: int, device: torch.device, balance: float = 0.0) -> None:
+        super().__init__(task, seed, balance=balance)
         self.device, self.resident = device, False
-        self._ahead, self._thread = SceneStream(task, seed), ThreadPoolExecutor(1)
+        self._ahead, self._thread = SceneStream(task, seed, balance=balance), ThreadPoolExecutor(1)
         self._coming: dict[tuple[int, int], Future[list]] = {}
 
     def next(self, count: int) -> Scenes:

@@ -78,7 +78,8 @@ class Trainer:
                 self.agent.load_state_dict(inherited)
             else:
                 self.agent.initialise()
-        self.stepper = Stepper(self.agent.to(device), open_stream(task, config.seed, device), config.train)
+        stream = open_stream(task, config.seed, device, config.train.balance)
+        self.stepper = Stepper(self.agent.to(device), stream, config.train)
         self.quick = scenes_of(task, config, "val", QUICK)
         self.tally, self.best = checkpoint.restore(folder, self.stepper) if resumed else (Tally(), {})
         if self.tally.step and not self.tally.machines:

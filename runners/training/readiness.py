@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ...agents.base import Agent
 from ...envs.registry import TASKS
-from ...envs.task import SceneStream, Task
+from ...envs.stream import SceneStream
+from ...envs.task import Task
 from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
 from ..store.config import RunConfig

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...agents.base import Agent
-from ...envs.task import SceneStream
+from ...envs.stream import SceneStream
 from ...envs.usage.console import notice
 from ..store.config import TrainSettings
 from . import muon
@@ -58,6 +58,7 @@ class Stepper:
     def __init__(self, agent: Agent, stream: SceneStream, settings: TrainSettings) -> None:
         self.agent, self.stream, self.settings = agent, stream, settings
         self.device = agent.progress.device
+        agent.prior_shift.copy_(-stream.repeats.log())
         if settings.compile:  # methods alone, so that the module and its saved keys stay as they are
             for name in agent.passes:
                 setattr(agent, name, torch.compile(getattr(agent, name), dynamic=False))

@@ -5,7 +5,8 @@ from glimpsegym.agents.checks import SPECS, random_scenes
 from glimpsegym.agents.registry import AGENTS
 from glimpsegym.agents.soft import Soft
 from glimpsegym.attention.geometry import middles
-from glimpsegym.envs.task import FrozenScenes, SceneStream
+from glimpsegym.envs.stream import SceneStream
+from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import train
 from glimpsegym.runners.scoring.cost import flops, mean_flops
 from glimpsegym.runners.scoring.metrics import score

@@ -15,7 +15,7 @@ from glimpsegym.agents.ram import Ram
 from glimpsegym.agents.registry import AGENTS, RULES
 from glimpsegym.envs import UsageError, make_task
 from glimpsegym.envs.registry import TASKS
-from glimpsegym.envs.task import SceneStream
+from glimpsegym.envs.stream import SceneStream
 from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.training.step import Stepper
 

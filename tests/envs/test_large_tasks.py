@@ -5,7 +5,8 @@ import torch
 
 from glimpsegym.attention import iou, pixels
 from glimpsegym.envs import make_task
-from glimpsegym.envs.task import FrozenScenes, SceneStream
+from glimpsegym.envs.stream import SceneStream
+from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.envs.tasks import gtsdb, mnist
 
 

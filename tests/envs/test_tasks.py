@@ -12,7 +12,8 @@ from glimpsegym.attention import digest
 from glimpsegym.envs import Draws, Scenes, make_task
 from glimpsegym.envs.augment import augment
 from glimpsegym.envs.registry import TASKS
-from glimpsegym.envs.task import FrozenScenes, SceneStream
+from glimpsegym.envs.stream import SceneStream
+from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.envs.tasks import gtsrb, svhn
 from glimpsegym.envs.tasks.mnist import ClutteredMnist, ScaledMnist
 

@@ -3,7 +3,7 @@ import torch
 
 from glimpsegym.agents.registry import AGENTS
 from glimpsegym.envs import make_task
-from glimpsegym.envs.task import SceneStream
+from glimpsegym.envs.stream import SceneStream
 from glimpsegym.runners import load, train
 from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.training.step import Stepper

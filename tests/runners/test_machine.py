@@ -12,7 +12,8 @@ import torch
 
 from glimpsegym.agents.cnn import Cnn
 from glimpsegym.envs import UsageError
-from glimpsegym.envs.task import FrozenScenes, SceneStream
+from glimpsegym.envs.stream import SceneStream
+from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import machine
 from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.studies import cluster, sharing
@@ -155,7 +156,7 @@ def test_data_that_does_not_fit_is_pinned_ahead_and_resumes_in_place(marks, monk
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t: pinned_by.append(threading.get_ident()) or t)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, GB))
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
-    stream, plain = feed.open_stream(marks, 3, torch.device("cuda:0")), SceneStream(marks, 3)
+    stream, plain = feed.open_stream(marks, 3, torch.device("cuda:0"), 0), SceneStream(marks, 3)
     assert "too large to keep on cuda:0" in capsys.readouterr().err
     stream.device = CPU
     for position in (0, 4, 8, 100):

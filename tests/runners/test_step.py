@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from glimpsegym.agents.registry import AGENTS, RULES
-from glimpsegym.envs.task import SceneStream
+from glimpsegym.envs.stream import SceneStream
 from glimpsegym.runners.store.config import TrainSettings
 from glimpsegym.runners.training.step import Stepper
 
