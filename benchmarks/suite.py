@@ -42,7 +42,7 @@ AGENTS = {
     "search": "soft,ram,cram,cnn,scout",
     "object": "soft,ram,cram,cnn,scout",
 }
-SHOWN = {"sequence_accuracy": "labels", "character_accuracy": "characters", "balanced_accuracy": "balanced"}
+SHOWN = {"sequence_accuracy": "labels", "cer": "cer", "balanced_accuracy": "balanced", "auc": "auc"}
 
 
 class Budget(NamedTuple):
@@ -88,12 +88,10 @@ def trial(task: Task, variant: Variant, budget: Budget, preset: str, seed: int) 
 
 
 def line(name: str, agent: str, now: dict[str, Any], before: dict[str, Any]) -> str:
-    cells = [
-        f"{now[metric]:6.1%} ({before[metric]:6.1%})"
-        if metric in before
-        else f"{now.get(metric, 0):6.1%} {'':8}"
-        for metric in SHOWN
-    ]
+    def shown(scores: dict[str, Any], metric: str, form: str) -> str:
+        return form.format(scores[metric]) if metric in scores else ""
+
+    cells = [f"{shown(now, one, '{:.1%}'):>6} {shown(before, one, '({:6.1%})'):8}" for one in SHOWN]
     return f"{name:16}{'  '.join(cells)}{now['scenes']:7}{now['steps']:7}{now['seconds']:8}  {agent}"
 
 

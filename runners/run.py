@@ -31,7 +31,6 @@ from .scoring.reader import Reader
 from .store.config import split_overrides
 from .store.folder import CHECKPOINT, MISTAKES, REPLAY, RunFolder, write_whole
 from .store.limits import check_spec, within_memory
-from .store.records import against_commonest
 from .store.replay import Replay, load_replay, mistakes, replay_of, sample
 
 _SCENES, _MISTAKES, _IMAGES = 12, 24, 48  # in one picture, at most
@@ -103,7 +102,7 @@ class Run:
             lines = self._new_lines(task, scenes)
             board = labelled.score_lines(self._reader, lines, scenes) if lines else score(agent, scenes)
             metrics = board.metrics() | costs(agent, scenes, board, timed=True)
-        if caution := against_commonest(metrics):
+        for caution in board.cautions():
             notice(caution)
         return metrics
 

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from ...envs.usage.console import printable
-from .results import ACCURACY, Board, Row, interval
+from .results import Board, Row, interval
 from .tables import compact
 
 INK = "#222222"
@@ -61,7 +61,7 @@ def _against_cost(metric: str) -> Callable[[Axes, Board], None]:
                 abs(np.log(cost / x)) < 0.05 and abs(row.accuracy - y) < spread / 30 for x, y in drawn
             )
             axes.plot(cost, row.accuracy, markersize=8 + 5 * min(under, 4), markeredgewidth=1.8, **style)
-            if margin := row.margin(ACCURACY):
+            if margin := row.margin(board.ranked_by):
                 axes.plot([cost] * 2, interval(row.accuracy, margin), linewidth=1, **style | {"marker": "_"})
             drawn.append((cost, row.accuracy))
             if row.contends and not board.no_better(row):
@@ -99,7 +99,7 @@ def _learning(by_time: bool) -> Callable[[Axes, Board], None]:
                 if points:
                     axes.plot(
                         x,
-                        [point.character_accuracy for point in points],
+                        [row.accuracy_in(dict(point)) for point in points],
                         markersize=4,
                         linewidth=1.2,
                         **style,

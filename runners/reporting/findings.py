@@ -8,8 +8,9 @@ from scipy import stats
 
 from ..store.chance import LEVEL, clearly_ahead
 from ..store.folder import CONFIG
+from ..store.verdicts import too_few
 from .published import published
-from .results import ACCURACY, Board, Row
+from .results import Board, Row
 from .tables import compact, milliseconds
 
 _SPELT_OUT = 5
@@ -17,7 +18,7 @@ _TESTS = "the spread of seeds (Welch's t-test) and the chance of {:,} test scene
 
 
 def _beyond_seeds(a: Row, b: Row) -> bool:
-    samples = a.values(ACCURACY), b.values(ACCURACY)
+    samples = a.accuracies, b.accuracies
     if all(len(set(sample)) == 1 for sample in samples):
         return samples[0][0] != samples[1][0]
     summaries = [figure for s in samples for figure in (statistics.fmean(s), statistics.stdev(s), len(s))]
@@ -40,23 +41,25 @@ def _named(rows: list[Row]) -> str:
 
 
 def _accuracy(board: Board, rows: list[Row]) -> list[str]:
-    (best, *others), name = rows, board.accuracy_name
+    (best, *others), errors = rows, board.ranked_by == "cer"
+    name, top = ("CER", "lowest") if errors else (board.accuracy_name, "highest")
+    first, last = (1 - row.accuracy if errors else row.accuracy for row in (best, rows[-1]))
     if not others:
-        return [f"{best.label} has {best.accuracy:.1%} {name}, with no rival here."]
+        return [f"{best.label} has {first:.1%} {name}, with no rival here."]
     if any(len(row.results) < 2 for row in rows):
         return [
-            f"{name.capitalize()} runs from {rows[-1].accuracy:.1%} to {best.accuracy:.1%}.",
+            f"The {name} runs from {min(first, last):.1%} to {max(first, last):.1%}.",
             "One seed cannot tell a difference from noise, so no winner is named: add seeds.",
         ]
     tests = _TESTS.format(board.scenes)
     if tied := [row for row in others if not leads(best, row)]:
         rest = "; the rest are behind by more" if len(tied) < len(others) else ""
         return [
-            f"{best.label} has the highest mean {name}, {best.accuracy:.1%}.",
+            f"{best.label} has the {top} mean {name}, {first:.1%}.",
             f"Its lead over {_named(tied)} is within the noise{rest}. A lead must pass both {tests}.",
         ]
     return [
-        f"{best.label} is the most accurate, with {best.accuracy:.1%} {name}.",
+        f"{best.label} is the most accurate, with {first:.1%} {name}.",
         f"Its lead over every other is beyond the noise: both {tests}.",
     ]
 
@@ -141,6 +144,8 @@ def cautions(board: Board) -> list[str]:
         *_unequal(board, "starts", lambda row: row.config.agent_settings.get("backbone") or "no backbone"),
         *_versions(board),
     ]
+    if few := too_few(board.labels, board.scenes):
+        notes.append(few)
     if continued := [row for row in board.rows if row.config.parent]:
         notes.append(f"Started from another run's weights, whose training counts too: {_named(continued)}.")
     if shown := [row for row in board.rows if not row.contends]:

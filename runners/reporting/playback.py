@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from PIL import Image
+from rapidfuzz.distance import Levenshtein
 
 from ...attention import Sensor
 from ...attention.geometry import middles
@@ -66,7 +67,17 @@ def _play(replay: Replay, row: int, colour: str, picture: Image.Image) -> dict[s
         places = tag_places(windows[row, turns].nan_to_num(0, 0, 0) * zoom, picture, (side, side)) / zoom
         for turn, place in zip(turns, _rounded(places), strict=True):
             steps[turn]["tag"] = [*place, round(side / zoom, 1)]
-    return {"answer": replay.answer(row), "steps": steps}
+    answer = replay.answer(row)
+    return {"answer": answer, "steps": steps, **_marks(replay.label(row), answer, replay.spec.sequence)}
+
+
+def _marks(label: str, answer: str, sequence: bool) -> dict[str, list[int]]:
+    """The places in a text's label, and in its answer, that the fewest edits would change."""
+    edits = Levenshtein.editops(label, answer).as_list() if sequence else []
+    return {
+        "missed": [at for kind, at, _ in edits if kind != "insert"],
+        "false": [to for kind, _, to in edits if kind != "delete"],
+    }
 
 
 def playback(board: Board, budget: int) -> dict[str, Any]:

@@ -61,19 +61,15 @@ function view(data, scene, agent, sofar) {
   return drawn;
 }
 
-// A sequence's characters that differ from the other's are marked.
-function marked(data, text, other) {
-  const others = [...other];
-  return data.sequence ? [...text].map((sign, place) => (sign === others[place] ? sign : make("mark", {}, sign))) : [text];
-}
+const marked = (text, places) => [...text].map((sign, place) => (places.includes(place) ? make("mark", {}, sign) : sign));
 
-function verdict(data, truth, { answer, steps }, turn) {
+function verdict(truth, { answer, steps, missed, false: wrong }, turn) {
   const { belief, certainty } = steps[Math.min(turn, steps.length) - 1];
   const sure = ` (${Math.round(100 * certainty)}%)`;
   if (turn < steps.length) return belief ? make("p", {}, "Believes ", label(belief), sure) : make("p", {}, "No belief yet");
   if (answer === truth) return make("p", { class: "right" }, "✓ ", label(answer), sure);
-  const given = answer ? label(...marked(data, answer, truth)) : "No answer";
-  return make("p", { class: "wrong" }, "✗ ", given, `${sure}, truly `, label(...marked(data, truth, answer)));
+  const given = answer ? label(...marked(answer, wrong)) : "No answer";
+  return make("p", { class: "wrong" }, "✗ ", given, `${sure}, truly `, label(...marked(truth, missed)));
 }
 
 function player(data, scene, index, turn) {
@@ -82,7 +78,7 @@ function player(data, scene, index, turn) {
   const seen = sofar.map(({ saw }, step) => saw && (data.photo || step === sofar.length - 1) &&
     make("span", {}, make("img", { src: saw, alt: `What the sensor saw at step ${step + 1}` }), data.photo ? step + 1 : ""));
   return make("figure", { class: "player", style: `--agent: ${agent.colour}` },
-    make("figcaption", {}, agent.name), view(data, scene, agent, sofar), verdict(data, scene.label, play, turn),
+    make("figcaption", {}, agent.name), view(data, scene, agent, sofar), verdict(scene.label, play, turn),
     ...(agent.path ? [make("div", { class: "saw" }, ...seen.filter(Boolean))] : []));
 }
 

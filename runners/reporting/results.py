@@ -2,10 +2,10 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,15 +13,16 @@ from scipy import stats
 
 from ...attention import digest
 from ..store.config import RunConfig, with_settings
-from ..store.records import Record, against_commonest
+from ..store.records import Record
 from ..store.replay import Replay, load_replay
+from ..store.verdicts import Classes, against_commonest
 from .looks import LOOKS, Look, looks
 from .reading import Result
 
 T = TypeVar("T")
 
 ACCURACY = "character_accuracy"
-"""What rows are ranked by. With one symbol to a label, it is plain accuracy."""
+"""What rows are ranked by, unless all have a `cer`. With one symbol to a label, it is plain accuracy."""
 _KEPT_IN_FORMAT_1 = 10  # confusions
 
 
@@ -44,6 +45,7 @@ class Row:
     label: str
     results: list[Result]
     look: Look
+    ranked_by: str
 
     @property
     def config(self) -> RunConfig:
@@ -60,7 +62,18 @@ class Row:
 
     @property
     def accuracy(self) -> float:
-        return statistics.fmean(self.values(ACCURACY))
+        return statistics.fmean(self.accuracies)
+
+    @property
+    def accuracies(self) -> list[float]:
+        """What each seed is ranked by."""
+        return [self.accuracy_in(result.record.test) for result in self.results]
+
+    def accuracy_in(self, scores: Mapping[str, Any]) -> float:
+        """Higher is better, so a `cer` is taken from 1."""
+        if self.ranked_by == "cer" and scores.get("cer") is not None:
+            return 1 - scores["cer"]
+        return scores[ACCURACY]
 
     def replay(self) -> Replay:
         """Of the first seed, read from its folder."""
@@ -78,7 +91,8 @@ class Row:
     @cached_property
     def by_scene(self) -> np.ndarray | None:
         """Each test scene's accuracy, as the mean over seeds, if every seed kept it."""
-        kept = [shares for result in self.results if (shares := result.record.by_scene()) is not None]
+        seeds = (result.record.by_scene(self.ranked_by) for result in self.results)
+        kept = [shares for shares in seeds if shares is not None]
         return np.mean(kept, 0) if len(kept) == len(self.results) else None
 
     def confusions(self) -> Counter[tuple[str, str]] | None:
@@ -115,7 +129,17 @@ class Board:
 
     @property
     def accuracy_name(self) -> str:
+        if self.ranked_by == "cer":
+            return "1 − CER"
         return "character accuracy" if self.sequence else "accuracy"
+
+    @property
+    def ranked_by(self) -> str:
+        return self.rows[0].ranked_by
+
+    @property
+    def labels(self) -> Classes:
+        return next((row.record.labels for row in self.rows if row.record.labels), {})
 
     @property
     def scenes(self) -> int:
@@ -143,7 +167,10 @@ class Board:
             "majority_accuracy": self.majority,
             "majority_characters": self.shared("majority_characters") or self.majority,
         }
-        return against_commonest({ACCURACY: row.accuracy, "scenes": self.scenes, **floors})
+        means = {
+            name: row.mean(name) for name in (ACCURACY, "balanced_accuracy", "auc", "cer", "majority_cer")
+        }
+        return against_commonest({"scenes": self.scenes, **means, **floors}, self.labels)
 
     @cached_property
     def replays(self) -> list[tuple[Row, Replay]]:
@@ -210,7 +237,9 @@ def _rows(results: list[Result]) -> list[Row]:
         [f"code {config.code or 'not recorded'}" for config in configs],
         [config.identity for config in configs],
     )
-    return list(map(Row, labels, groups, looks([config.agent for config in configs])))
+    ranked_by = "cer" if all(result.record.test.get("cer") is not None for result in results) else ACCURACY
+    rows = zip(labels, groups, looks([config.agent for config in configs]), strict=True)
+    return [Row(*row, ranked_by) for row in rows]
 
 
 def in_order(results: list[Result]) -> list[Result]:

@@ -50,7 +50,7 @@ def number(mean: float | None, form: Form, margin: float | None = None) -> Cell:
     """A share whose interval would pass 0 or 1 is shown with the interval's ends instead."""
     if mean is None:
         return Cell("-")
-    if margin is None:
+    if margin is None or mean > 1:  # a CER may be
         return Cell(form(mean), mean)
     low, high, half = (form(figure).removesuffix("%") for figure in (*interval(mean, margin), margin))
     return Cell(
@@ -82,6 +82,8 @@ def columns(board: Board) -> list[Column]:
         ("agent", "", lambda row: Cell(row.label if row.contends else f"{row.label}*"))
     ]
     if board.sequence:
+        makers.append(("CER", "the edits that would mend the answers, per true character", _share("cer")))
+    if board.sequence and board.ranked_by != "cer":
         makers.append(("characters", "the share of a label's characters that are right", _share(ACCURACY)))
     makers += [
         (
@@ -100,9 +102,15 @@ def columns(board: Board) -> list[Column]:
             _mean("balanced_accuracy", percent),
         ),
         (
+            "AUC",
+            "how well the probabilities tell each class from the rest: 0.5 is chance",
+            _share("auc", "{:.3f}".format),
+        ),
+        (
             "validation",
-            f"{board.accuracy_name} on validation scenes: choose settings by it",
-            _mean(ACCURACY, percent, "validation"),
+            f"{'CER' if board.ranked_by == 'cer' else board.accuracy_name} on validation scenes: "
+            "choose settings by it",
+            _mean(board.ranked_by, percent, "validation"),
         ),
         ("published", "a paper's own figure", _published),
         (
@@ -214,7 +222,8 @@ def spreadsheet(runs: list[dict[str, Any]]) -> str:
         cells = {name: value for name, value in run.items() if not isinstance(value, dict | list)}
         cells["settings"] = " ".join(f"{key}={value}" for key, value in run["settings"].items())
         return cells | {
-            f"validation_{name}": run["validation"].get(name) for name in ("sequence_accuracy", ACCURACY)
+            f"validation_{name}": run["validation"].get(name)
+            for name in ("sequence_accuracy", ACCURACY, "cer", "auc")
         }
 
     lines = list(map(flat, runs))

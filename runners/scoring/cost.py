@@ -85,11 +85,17 @@ def timed_scenes(scenes: FrozenScenes) -> Scenes:
     return some._replace(images=pixels(some.images))
 
 
+def parameters(agent: Agent) -> int:
+    """A sub-module named `teacher` serves in training only, and is left out."""
+    named = agent.named_parameters(remove_duplicate=False)  # a reader that it shares still counts
+    return sum(weights.numel() for weights in {w for name, w in named if "teacher" not in name.split(".")})
+
+
 def costs(agent: Agent, scenes: FrozenScenes, board: Scoreboard, timed: bool) -> Metrics:
     some = timed_scenes(scenes)
     return {
         "flops": mean_flops(agent, scenes, board),
-        "parameters": sum(weights.numel() for weights in agent.parameters()),
+        "parameters": parameters(agent),
         "latency_ms": latency_ms(agent, some) if timed else None,
         "onnx_ms": onnx_ms(agent, some.images) if timed else None,
     }

@@ -5,14 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
+from rapidfuzz.distance import Levenshtein
+from scipy.stats import rankdata
 from torch import Tensor
 from torch.nn import functional as F
 
 from ...agents.base import Agent, Trace
 from ...attention import digest
 from ...envs.scenes import Scenes, TaskSpec
-from ..store.records import pack_outcomes
+from ..store.records import pack_counts, pack_outcomes
+from ..store.verdicts import Classes, against_commonest, too_few
 from .looking import looking
 
 Metrics = dict[str, float | int | None]
@@ -24,6 +28,27 @@ def character_accuracy(spec: TaskSpec, symbols: Tensor, labels: Tensor) -> Tenso
     return (((symbols == labels) & given & true).sum(1) / (given | true).sum(1).double()).nan_to_num(1.0)
 
 
+def spelt(spec: TaskSpec, symbols: Tensor) -> list[list[int]]:
+    """Each row's symbols, up to its END."""
+    lengths = spec.spoken(symbols).sum(1).tolist()
+    return [row[:length] for row, length in zip(symbols.tolist(), lengths, strict=True)]
+
+
+def auc(probabilities: Tensor, labels: Tensor) -> float | None:
+    """The chance that a scene of a class gets a higher probability of it than a scene of another does, as
+    the mean over the classes that `labels` hold."""
+    present, areas = labels.unique().tolist(), []
+    if len(present) < 2:
+        return None
+    # In single precision, many sure answers tie at 1. The other classes' probabilities tell them apart.
+    totals = probabilities.sum(1, dtype=torch.float64)
+    for label in present:
+        own = (labels == label).numpy()
+        ranks, count = rankdata((probabilities[:, label] / totals).nan_to_num().numpy()), own.sum()
+        areas.append((ranks[own].mean() - (count + 1) / 2) / (len(own) - count))
+    return float(np.mean(areas))
+
+
 class Scoreboard:
     """Takes batches one at a time, and keeps a few numbers per scene."""
 
@@ -32,6 +57,10 @@ class Scoreboard:
         self._columns: dict[str, list[Tensor]] = defaultdict(list)
         self._labels: list[Tensor] = []
         self._symbols: list[Tensor] = []
+        self._probabilities: list[Tensor] = []
+        self._stands: Counter[int] = Counter()
+        self._missed: Counter[int] = Counter()
+        self._confused: Counter[tuple[int, int]] = Counter()
         self._by_glimpse: list[Tensor] = []
         self._digest = hashlib.sha256()
 
@@ -41,12 +70,15 @@ class Scoreboard:
         columns = {
             "sequence_accuracy": characters == 1,
             "character_accuracy": characters,
+            "edits": self._align(labels, symbols),
             "values_read": trace.values_read,
             "answers": scored.sum(1),
             "confidence": trace.confidences.cpu().where(scored, 1).prod(1),
         }
         if trace.used is not None:
             columns["glimpses"] = trace.used
+        if trace.probabilities is not None:
+            self._probabilities.append(trace.probabilities.cpu())
         if scenes.boxes is not None:
             columns |= looking(spec, labels, scenes.boxes, trace)
         if trace.guesses is not None:
@@ -60,6 +92,18 @@ class Scoreboard:
         self._digest.update(digest(scenes.images))
         self._digest.update(labels.contiguous().numpy().data)
 
+    def _align(self, labels: Tensor, symbols: Tensor) -> Tensor:
+        """Each answer's edit distance from its label. The edits say which symbols were missed, and which
+        were confused, so a dropped letter does not make the later ones wrong."""
+        distances = []
+        for label, answer in zip(spelt(self.spec, labels), spelt(self.spec, symbols), strict=True):
+            edits = Levenshtein.editops(label, answer).as_list()
+            self._stands.update(label)
+            self._missed.update(label[at] for kind, at, _ in edits if kind != "insert")
+            self._confused.update((label[at], answer[to]) for kind, at, to in edits if kind == "replace")
+            distances.append(len(edits))
+        return torch.tensor(distances)
+
     def column(self, name: str) -> Tensor | None:
         """One number per scene. The scores of looking skip the scenes that have no box."""
         return torch.cat(self._columns[name]) if name in self._columns else None
@@ -69,10 +113,8 @@ class Scoreboard:
 
     def _classes(self) -> dict[str, tuple[int, int]]:
         """For each symbol that the labels hold: how often it was read rightly, and how often it stands."""
-        labels, names = torch.cat(self._labels), self.spec.alphabet
-        right = labels[labels == torch.cat(self._symbols)]
-        hits, totals = (some.bincount(minlength=len(names)).tolist() for some in (right, labels.flatten()))
-        return {name: (hits[n], totals[n]) for n, name in enumerate(names) if totals[n]}
+        stands, names = sorted(self._stands.items()), self.spec.alphabet
+        return {names[symbol]: (total - self._missed[symbol], total) for symbol, total in stands}
 
     def _majority(self) -> Metrics:
         """What one answer for every scene scores. By characters, the commonest symbol of each place may
@@ -81,16 +123,34 @@ class Scoreboard:
         commonest, count = Counter(map(tuple, labels.tolist())).most_common(1)[0]
         answers = torch.tensor(commonest), labels.mode(0).values
         characters = max(float(character_accuracy(self.spec, one[None], labels).mean()) for one in answers)
-        return {"majority_accuracy": count / len(labels), "majority_characters": characters}
+        floors: Metrics = {"majority_accuracy": count / len(labels), "majority_characters": characters}
+        if self.spec.sequence:
+            texts, constants = spelt(self.spec, labels), [*spelt(self.spec, torch.stack(answers)), []]
+            edits = min(sum(Levenshtein.distance(text, one) for text in texts) for one in constants)
+            floors["majority_cer"] = edits / max(1, self._stands.total())
+        return floors
+
+    @property
+    def labels(self) -> Classes:
+        """How each class was answered, where a label is one symbol."""
+        return {} if self.spec.sequence else self._classes()
+
+    def cautions(self) -> list[str]:
+        metrics = self.metrics()
+        notes = against_commonest(metrics, self.labels), too_few(self.labels, int(metrics["scenes"] or 0))
+        return [note for note in notes if note]
 
     def metrics(self) -> Metrics:
         recalls = [hits / total for hits, total in self._classes().values()]
         sizes, correlation = self.column("sizes"), None
         if sizes is not None and len(sizes) > 2 and bool((sizes.std(0) > 1e-3).all()):
             correlation = float(torch.corrcoef(sizes.T)[0, 1])
+        edits, labels = float(torch.cat(self._columns["edits"]).sum()), torch.cat(self._labels)
         return {
             **self._means("sequence_accuracy", "character_accuracy"),
+            "cer": edits / max(1, self._stands.total()) if self.spec.sequence else None,
             "balanced_accuracy": sum(recalls) / len(recalls) if recalls else None,
+            "auc": auc(torch.cat(self._probabilities), labels[:, 0]) if self._probabilities else None,
             **self._majority(),
             **self._means("iou", "on_target", "found", "glimpses", "values_read"),
             "size_correlation": correlation,
@@ -108,18 +168,19 @@ class Scoreboard:
 
     def details(self) -> dict[str, Any]:
         """What a report shows beyond the metrics, and a hash of the scenes that were scored."""
-        labels, symbols, spec, curve = torch.cat(self._labels), torch.cat(self._symbols), self.spec, []
+        labels, spec, curve = torch.cat(self._labels), self.spec, []
         if self._by_glimpse:  # a batch that ended early keeps its last accuracy
             longest = max(map(len, self._by_glimpse))
             padded = [F.pad(sums[None], (0, longest - len(sums)), "replicate") for sums in self._by_glimpse]
             curve = (torch.cat(padded).sum(0) / len(labels)).tolist()
-        wrong = (symbols != labels) & (symbols != spec.end) & (labels != spec.end)
-        pairs = Counter(zip(labels[wrong].tolist(), symbols[wrong].tolist(), strict=True))
         return {
             "by_glimpse": curve,
-            "confusions": [(spec.alphabet[a], spec.alphabet[b], n) for (a, b), n in pairs.most_common()],
+            "confusions": [
+                (spec.alphabet[a], spec.alphabet[b], n) for (a, b), n in self._confused.most_common()
+            ],
             "classes": self._classes(),
             "outcomes": pack_outcomes(torch.cat(self._columns["character_accuracy"]).numpy()),
+            "edits": pack_counts(torch.cat(self._columns["edits"]).numpy()) if spec.sequence else None,
             "test_fingerprint": self._digest.hexdigest()[:16],
         }
 

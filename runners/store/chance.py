@@ -6,7 +6,7 @@ from scipy import special
 LEVEL = 0.05
 
 
-def clearly_above(accuracy: float, floor: float, scenes: int) -> bool:
+def clearly_above(accuracy: float, floor: float, scenes: float) -> bool:
     """A one-sided binomial test. Scores between 0 and 1, such as a scene's share of right characters,
     vary less than a coin does, so for them it is cautious."""
     hits = accuracy * scenes

@@ -1,36 +1,27 @@
 """What a finished run says of itself: the contents of `metrics.json`."""
 
 import base64
-import math
 import zlib
-from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, model_validator
 
 from .chance import clearly_above
+from .verdicts import Classes, against_commonest, too_few
 
 MOST_SCENES = 10**8
 _FITTED, _WIDE_GAP = 0.9, 0.15  # a training accuracy, and its distance from the held-out ones
 
 
+def pack_counts(counts: np.ndarray) -> str:
+    """A whole number for each scene, up to 255, as short text."""
+    return base64.b64encode(zlib.compress(counts.clip(0, 255).astype(np.uint8).tobytes())).decode()
+
+
 def pack_outcomes(shares: np.ndarray) -> str:
-    """Each scene's character accuracy, to a 255th, as short text."""
-    return base64.b64encode(zlib.compress(np.round(255 * shares).astype(np.uint8).tobytes())).decode()
-
-
-def against_commonest(scores: Mapping[str, float | int | None]) -> str | None:
-    """Says so if `scores` are not clearly above those of one answer for every scene."""
-    floor, accuracy = scores.get("majority_characters"), scores["character_accuracy"] or 0.0
-    scenes = int(scores["scenes"] or 0)
-    if floor is None or clearly_above(accuracy, floor, scenes):
-        return None
-    unit = "" if math.isclose(floor, scores.get("majority_accuracy") or 0) else " of characters"
-    rival = f"no better than always giving the commonest answer, which scores {floor:.1%}"
-    if accuracy <= floor + 1e-9:
-        return f"{accuracy:.1%}{unit} is {rival}."
-    return f"{accuracy:.1%}{unit} may be {rival}: on {scenes:,} test scenes, that gap could be chance."
+    """Each scene's character accuracy, to a 255th."""
+    return pack_counts(np.round(255 * shares))
 
 
 class Point(BaseModel):
@@ -40,6 +31,8 @@ class Point(BaseModel):
     seconds: float
     sequence_accuracy: float
     character_accuracy: float
+    balanced_accuracy: float | None = None
+    cer: float | None = None
     scenes: int | None = None
 
 
@@ -66,13 +59,15 @@ class Record(BaseModel):
     """For each symbol in the test scenes: how often it was read rightly, and how often it stands there."""
     outcomes: str | None = None
     """From `pack_outcomes`, for paired tests."""
+    edits: str | None = None
+    """From `pack_counts`: the edit distance of each text from its label."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         shares = [self.test.get(name) for name in ("character_accuracy", "sequence_accuracy")]
         if not 1 <= self.scenes <= MOST_SCENES or not all(s is not None and 0 <= s <= 1 for s in shares):
             raise ValueError("its test scores are missing or out of range")
-        if (shares := self.by_scene()) is not None and len(shares) != self.scenes:
+        if any(len(self._unpacked(one)) != self.scenes for one in (self.outcomes, self.edits) if one):
             raise ValueError("its outcomes are not one for each test scene")
         return self
 
@@ -80,15 +75,25 @@ class Record(BaseModel):
     def scenes(self) -> int:
         return int(self.test.get("scenes") or 0)
 
-    def by_scene(self) -> np.ndarray | None:
-        """Each test scene's character accuracy."""
-        if self.outcomes is None:
-            return None
+    @property
+    def labels(self) -> Classes:
+        """`classes`, if they are whole labels and not the symbols of texts."""
+        one_each = sum(total for _, total in self.classes.values()) == self.scenes
+        return self.classes if one_each and self.test.get("cer") is None else {}
+
+    def _unpacked(self, packed: str) -> np.ndarray:
         try:
-            unpacked = zlib.decompressobj().decompress(base64.b64decode(self.outcomes), self.scenes + 1)
+            unpacked = zlib.decompressobj().decompress(base64.b64decode(packed), self.scenes + 1)
         except zlib.error as error:
             raise ValueError(error) from None
-        return np.frombuffer(unpacked, np.uint8) / 255
+        return np.frombuffer(unpacked, np.uint8)
+
+    def by_scene(self, metric: str = "character_accuracy") -> np.ndarray | None:
+        """A score for each test scene, whose mean is the character accuracy, or 1 − `cer`."""
+        if metric != "cer":
+            return self._unpacked(self.outcomes) / 255 if self.outcomes else None
+        length = max(1, sum(total for _, total in self.classes.values())) / self.scenes
+        return 1 - self._unpacked(self.edits) / length if self.edits else None
 
     @property
     def overfitting(self) -> str | None:
@@ -107,4 +112,5 @@ class Record(BaseModel):
 
     def cautions(self) -> list[str]:
         """What a user should know before trusting the scores."""
-        return [note for note in (against_commonest(self.test), self.overfitting) if note]
+        notes = against_commonest(self.test, self.labels), too_few(self.labels, self.scenes), self.overfitting
+        return [note for note in notes if note]

@@ -22,6 +22,7 @@ from ..store.config import RunConfig
 from ..store.folder import CHECKPOINT, EVENTS, WEIGHTS, RunFolder
 from ..store.records import Point
 from ..store.replay import replay_of
+from ..store.verdicts import effective_scenes, merit
 from . import checkpoint
 from .checkpoint import Tally
 from .feed import open_stream
@@ -29,6 +30,7 @@ from .finish import FULL, QUICK, TALLY, finish, scenes_of
 from .step import Stepper
 
 _TICK = 0.5  # seconds between looks at the loss
+_LOGGED = ("sequence_accuracy", "character_accuracy", "cer", "balanced_accuracy", "auc", "iou", "on_target")
 
 
 class Status(NamedTuple):
@@ -162,35 +164,35 @@ class Trainer:
 
     def _validate(self, board: SummaryWriter) -> None:
         tally, metrics = self.tally, score(self.agent, self.quick).metrics()
-        for name in ("sequence_accuracy", "character_accuracy", "iou", "on_target"):
+        for name in _LOGGED:
             if metrics[name] is not None:
                 board.add_scalar(f"validation/{name}", metrics[name], tally.step)
         picture = contact_sheet(replay_of(self.agent, self.quick.take(slice(6))))
         board.add_image("glimpses", np.array(picture), tally.step, dataformats="HWC")
         point = Point.model_validate(metrics | {"step": tally.step, "seconds": tally.seconds})
-        if self.share < 1 and all(point.character_accuracy > old.character_accuracy for old in tally.history):
+        if self.share < 1 and all(merit(metrics) > merit(dict(old)) for old in tally.history):
             self.best = self._weights()
         tally.history.append(point)
 
     def keep_best(self) -> None:
         """The last weights, unless the curve's best are clearly better on the validation scenes."""
-        agent, curve = self.agent, [point.character_accuracy for point in self.tally.history]
+        agent, curve = self.agent, [merit(dict(point)) for point in self.tally.history]
         validation = scenes_of(self.task, self.config, "val", FULL)
         agent.progress.fill_(1)
         agent.calibrate(validation)
         chosen = self._weights()
         if self.best and max(curve) > curve[-1]:
-            last = score(agent, validation).metrics()["character_accuracy"] or 0.0
+            last = score(agent, validation)
             agent.load_state_dict(self.best)
             agent.calibrate(validation)
-            best = score(agent, validation).metrics()["character_accuracy"] or 0.0
-            if clearly_above(best, last, len(validation)):
+            best, scenes = score(agent, validation), effective_scenes(last.labels, len(validation))
+            if clearly_above(merit(best.metrics()), merit(last.metrics()), scenes):
                 chosen = self._weights()
         self.folder.write(TALLY, self.tally)
         self.folder.write_tensors(WEIGHTS, chosen)
 
 
-def clearly_above(accuracy: float, other: float, scenes: int) -> bool:
+def clearly_above(accuracy: float, other: float, scenes: float) -> bool:
     """By two standard errors. On a few scenes, the highest point of a level curve is only the luckiest."""
     mean = (accuracy + other) / 2
     return accuracy - other > 2 * math.sqrt(mean * (1 - mean) / scenes)

@@ -5,10 +5,11 @@ from glimpsegym.agents import Trace
 from glimpsegym.agents.crop import Crop
 from glimpsegym.envs import Scenes, TaskSpec
 from glimpsegym.envs.task import FrozenScenes, batch_size
-from glimpsegym.runners.scoring.cost import flops
+from glimpsegym.runners.scoring.cost import flops, parameters
 from glimpsegym.runners.scoring.metrics import Scoreboard
 from glimpsegym.runners.store.cells import csv_text
 from glimpsegym.runners.store.records import Record
+from glimpsegym.runners.store.verdicts import merit
 
 SPEC = TaskSpec(40, 10, 1, tuple("0123456789"), (8, 8), max_length=4, boxes=True)
 
@@ -34,6 +35,15 @@ def test_accuracies_match_cases_worked_by_hand():
     assert metrics["character_accuracy"] == pytest.approx((2 / 3 + 1 + 2 / 4 + 1 / 2 + 0) / 5)
     assert (metrics["iou"], metrics["values_read"], metrics["scenes"]) == (None, 7, 5)
     assert scores.details()["confusions"] == [("5", "9", 1)]
+
+
+def test_a_dropped_letter_is_one_error_and_confuses_nothing():
+    scores = board(symbols("1234", "1234", "56"), symbols("234", "294", "567"))
+    assert scores.metrics()["cer"] == pytest.approx((1 + 2 + 1) / 10)
+    kept = record(scores)
+    assert sum(count for *_, count in kept.confusions) <= 2 and kept.classes["4"] == (2, 2)
+    assert kept.by_scene("cer").mean() == pytest.approx(0.6) == merit(kept.test)
+    assert board(symbols("1234"), symbols("234")).details()["confusions"] == []
 
 
 def test_whatever_follows_end_changes_no_metric():
@@ -72,7 +82,32 @@ def test_one_answer_for_all_scores_the_majority_and_is_called_that():
     assert record(scores).classes == {"a": (95, 95), "b": (0, 5)} and scores.answers()[-1] == ("b", "a", 0.5)
     assert "is no better than always giving the commonest" in record(scores).cautions()[0]
     assert "could be chance" in record(classes([0, 1] * 10, [0, 1] * 6 + [1, 0] * 4)).cautions()[0]
-    assert record(classes([0, 1] * 10, [0, 1] * 10)).cautions() == []
+    assert record(classes([0, 1] * 100, [0, 1] * 100)).cautions() == []
+
+
+def test_auc_counts_the_pairs_in_order_and_a_tie_as_half():
+    rare = torch.tensor([0.1, 0.2, 0.3, 0.3, 0.4])
+    beliefs = torch.stack([1 - rare, rare, 0 * rare], 1)
+    assert classes([0, 0, 0, 1, 1], [0] * 5, probabilities=beliefs).metrics()["auc"] == pytest.approx(5.5 / 6)
+    assert classes([0] * 5, [0] * 5, probabilities=beliefs).metrics()["auc"] is None
+    sure = torch.tensor([[1, 1e-12, 0], [1, 1e-9, 0]])
+    assert classes([0, 1], [0, 0], probabilities=sure).metrics()["auc"] == 1
+
+
+def test_finding_a_rare_class_beats_the_commonest_answer_despite_false_alarms():
+    labels = [0] * 184 + [1] * 16
+    finder, blind = classes(labels, [1] * 20 + [0] * 165 + [1] * 15), classes(labels, [0] * 200)
+    assert finder.metrics()["sequence_accuracy"] < blind.metrics()["sequence_accuracy"]
+    assert merit(finder.metrics()) > merit(blind.metrics())
+    (caution,) = record(finder).cautions()
+    assert "16 of 'b', so one is 6 points of recall" in caution and finder.cautions() == [caution]
+
+
+def test_a_teacher_is_not_counted_among_the_parameters():
+    agent = torch.nn.ModuleDict({"teacher": torch.nn.Sequential(shared := torch.nn.Linear(2, 3))})
+    agent["teacher"].append(torch.nn.Linear(3, 50))
+    agent["reader"] = shared
+    assert parameters(agent) == 9
 
 
 def test_text_is_held_against_the_best_constant_answer_by_characters():

@@ -96,6 +96,6 @@ def test_a_damaged_file_is_named(captcha_run, tmp_path, name):
 
 def test_a_newer_format_is_named(captcha_run, tmp_path):
     copy = shutil.copytree(captcha_run.path, tmp_path / "run")
-    (copy / "run.json").write_text('{"format_version": 3}')
-    with pytest.raises(UsageError, match=r"run\.json has format 3.*upgrade"):
+    (copy / "run.json").write_text('{"format_version": 99}')
+    with pytest.raises(UsageError, match=r"run\.json has format 99.*upgrade"):
         load(copy)

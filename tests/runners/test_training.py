@@ -302,19 +302,22 @@ def test_progress_says_what_its_accuracy_is_of(capsys):
 
 
 @pytest.mark.parametrize(
-    ("scenes", "last", "kept"), [(64, 0.8, "last"), (64, 0.5, "best"), (2000, 0.8, "best")]
+    ("scenes", "rare", "last", "kept"),
+    [(64, 32, 0.8, "last"), (64, 32, 0.5, "best"), (2000, 1000, 0.8, "best"), (2000, 5, 0.8, "last")],
 )
 def test_earlier_weights_are_kept_only_if_clearly_better(
-    scenes, last, kept, small_task, tmp_path, monkeypatch
+    scenes, rare, last, kept, small_task, tmp_path, monkeypatch
 ):
+    labels = {"common": (0, scenes - rare), "rare": (0, rare)}
+
     def scripted(agent, _):
         accuracy = 0.85 if agent.classifier.bias[0] == 7 else last
-        return SimpleNamespace(metrics=lambda: {"character_accuracy": accuracy})
+        return SimpleNamespace(metrics=lambda: {"balanced_accuracy": accuracy}, labels=labels)
 
     def keep_best(trainer, real=Trainer.keep_best):
         trainer.best = trainer._weights()
         trainer.best["classifier.bias"][0] = 7
-        trainer.tally.history.insert(0, trainer.tally.history[0].model_copy(update={"character_accuracy": 2}))
+        trainer.tally.history.insert(0, trainer.tally.history[0].model_copy(update={"balanced_accuracy": 2}))
         with monkeypatch.context() as patch:
             patch.setattr(loop, "score", scripted)
             patch.setattr(loop, "scenes_of", lambda *_: range(scenes))

@@ -43,6 +43,14 @@ def test_a_lead_must_be_beyond_the_chance_of_the_test_scenes(clone, text, scenes
     assert ("beyond the noise" in text()) == wins
 
 
+def test_text_is_ranked_by_cer_unless_a_run_has_none(clone, text):
+    clone("soft", [0.5, 0.5], scores={"cer": 0.1})
+    clone("ram", [0.9, 0.9], scores={"cer": 0.3})
+    assert "soft is the most accurate, with 10.0% CER" in text()
+    clone("cnn", [0.3, 0.3])
+    assert "ram is the most accurate" in text()
+
+
 def test_one_test_scene_makes_no_winner(clone, text):
     clone("soft", [1, 1], 1)
     clone("ram", [0, 0], 1)
