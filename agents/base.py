@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from ..attention import pixels
 from ..envs.scenes import Recipe, Scenes, TaskSpec
 from ..envs.usage.errors import UsageError, unknown
+from .confidence import Calibration, RecallThreshold
 from .parts import Backbone, BackboneSettings
 from .recipes import Preset, backbone_for, recipe_of
 from .settings import AgentSettings
@@ -45,6 +46,13 @@ class Trace:
     """`(batch, glimpses)`: the probability of the newest symbol in that guess."""
     probabilities: Tensor | None = None
     """`(batch, classes)`, where a label is one symbol."""
+    uncalibrated: Tensor | None = None
+    """`confidences` as the agent itself gave them, if they have been calibrated since."""
+
+    @property
+    def own_confidences(self) -> Tensor:
+        """What an answer may depend on, since calibration changes none."""
+        return self.confidences if self.uncalibrated is None else self.uncalibrated
 
 
 class Agent(nn.Module):
@@ -70,6 +78,9 @@ class Agent(nn.Module):
     """The share of the training budget spent, for schedules."""
     prior_shift: Tensor
     """Added to the class logits at inference, to undo training's more even draw of the classes."""
+    calibration: Calibration | None = None
+    recall_threshold: RecallThreshold | None = None
+    """The runners set these two on a trained agent, and `see` applies them."""
 
     def __init__(self, spec: TaskSpec, settings: Any) -> None:
         super().__init__()
@@ -171,7 +182,7 @@ class Agent(nn.Module):
     def see(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         """`forward` on images in the task's own direction, with a trace in that direction too."""
         spec, images = self.spec, images if self.reads_photos else pixels(images)
-        trace = self(spec.turn(images), None if boxes is None else spec.turn_boxes(boxes))
+        trace = self.calibrated(self(spec.turn(images), None if boxes is None else spec.turn_boxes(boxes)))
         if spec.direction == "ltr":
             return trace
         return replace(
@@ -181,6 +192,24 @@ class Agent(nn.Module):
             maps=None if trace.maps is None else spec.turn(trace.maps),
             glimpses=list(map(spec.turn, trace.glimpses)),
         )
+
+    def calibrated(self, trace: Trace) -> Trace:
+        """A pass's trace under the agent's `calibration` and `recall_threshold`."""
+        if not (self.calibration or self.recall_threshold):
+            return trace
+        spec, symbols, probabilities = self.spec, trace.symbols, trace.probabilities
+        if probabilities is None:
+            possible = spec.spoken(symbols).sum(1) >= int(not spec.empty)
+            calibration = self.calibration or Calibration()
+            confidences = calibration.of_symbols(trace.confidences, spec.scored(symbols), possible)
+        else:
+            if self.calibration:
+                probabilities = self.calibration.of_classes(probabilities)
+            if self.recall_threshold:
+                symbols = self.recall_threshold.answers(probabilities)
+            confidences = probabilities.gather(1, symbols)
+        changes = {"symbols": symbols, "confidences": confidences, "probabilities": probabilities}
+        return replace(trace, **changes, uncalibrated=trace.confidences)
 
     def trace(self, scenes: Scenes) -> Trace:
         """The pass that is scored: the agent is kept from the labels, and from boxes that it may not see."""

@@ -160,13 +160,18 @@ def read(session: onnxruntime.InferenceSession, file: str) -> dict:
     notes = session.get_modelmeta().custom_metadata_map
     alphabet, preparation = json.loads(notes["alphabet"]), json.loads(notes["preparation"])
     pixels, offset, scale = prepare(file, session.get_inputs()[0].shape[1:], preparation)
-    symbols, confidences, *boxes = (output[0] for output in session.run(None, {"images": pixels[None]}))
+    results = zip(session.get_outputs(), session.run(None, {"images": pixels[None]}), strict=True)
+    outputs = {output.name: values[0] for output, values in results}
+    symbols, boxes, probabilities = outputs["symbols"], outputs.get("boxes"), outputs.get("probabilities")
     length = int((symbols != len(alphabet)).sum())  # END closes a sequence, and its confidence counts
-    return {
+    answer = {
         "label": "".join(alphabet[symbol] for symbol in symbols[:length]),
-        "confidence": float(confidences[: length + 1].prod()),
-        "boxes": ((boxes[0][:length] - offset) * scale).round(1).tolist() if boxes else None,
+        "confidence": float(outputs["confidences"][: length + 1].prod()),
+        "boxes": None if boxes is None else ((boxes[:length] - offset) * scale).round(1).tolist(),
     }
+    if probabilities is not None:
+        answer["probabilities"] = dict(zip(alphabet, probabilities.tolist(), strict=True))
+    return answer
 
 
 if __name__ == "__main__":

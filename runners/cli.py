@@ -30,12 +30,32 @@ Sets = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Recall = Annotated[
+    str | None,
+    typer.Option(
+        metavar="CLASS=SHARE", help="Find this share of a class, by a threshold from validation scenes."
+    ),
+]
+Looking = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="K=V", help="agent.glimpses=N, or agent.thresholds=T,... from the curve."),
+]
 
 
 def _settings(pairs: list[str] | None) -> dict[str, str]:
     if wrong := [pair for pair in pairs or () if "=" not in pair]:
         raise UsageError(f"--set takes NAME=VALUE, as in agent.glimpses=4; got {wrong[0]!r}")
     return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs or ())}
+
+
+def _recall(pair: str | None) -> dict[str, float] | None:
+    if pair is None:
+        return None
+    name, _, share = pair.rpartition("=")
+    try:
+        return {name: float(share)}
+    except ValueError:
+        raise UsageError(f"--recall takes CLASS=SHARE, as in crack=0.95; got {pair!r}") from None
 
 
 def _load(run: Path, device: str) -> "runners.Run":
@@ -152,13 +172,17 @@ def evaluate(
     run: RunPath,
     task: Annotated[str | None, typer.Option(help="Another task or path with the same symbols.")] = None,
     sets: Annotated[
-        list[str] | None, typer.Option("--set", metavar="task.K=V", help="A task setting; repeats.")
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="K=V", help="task.NAME=V, agent.glimpses=N or train.test_scenes=all; repeats."
+        ),
     ] = None,
+    recall: Recall = None,
     as_json: Json = False,
     device: Device = "auto",
 ) -> None:
     """Score a run on the frozen test scenes."""
-    print_metrics(_load(run, device).evaluate(task, _settings(sets)), as_json)
+    print_metrics(_load(run, device).evaluate(task, _settings(sets), recall=_recall(recall)), as_json)
 
 
 @app.command()
@@ -167,12 +191,14 @@ def predict(
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Files or folders.")],
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a table for spreadsheets.")] = False,
+    sets: Looking = None,
+    recall: Recall = None,
     device: Device = "auto",
 ) -> None:
     """Read images with a trained run."""
     if as_json and as_csv:
         raise UsageError("give --json or --csv, not both")
-    predictions = _load(run, device).predict(images)
+    predictions = _load(run, device).predict(images, _settings(sets), recall=_recall(recall))
     print_predictions(predictions, as_json, as_csv)
     if predictions.failures:
         raise typer.Exit(1)
@@ -203,9 +229,12 @@ def export(
         Path | None,
         typer.Option(metavar="IMAGE", help="Make room for this line, or the longest in this folder."),
     ] = None,
+    sets: Looking = None,
+    recall: Recall = None,
 ) -> None:
     """Write a run as one ONNX file, which needs neither Python nor torch."""
-    print(printable(str(_load(run, "cpu").export(out, longest=longest))))
+    file = _load(run, "cpu").export(out, _settings(sets), longest=longest, recall=_recall(recall))
+    print(printable(str(file)))
 
 
 @app.command()

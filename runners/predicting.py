@@ -20,7 +20,7 @@ from ..envs.usage.console import notice, printable
 from ..envs.usage.errors import UsageError
 from .scoring.pictures import found_boxes
 from .scoring.reader import Reader
-from .store.cells import csv_text
+from .store.cells import Numbers, csv_text
 from .store.replay import Replay
 
 _AT_ONCE = 48
@@ -32,9 +32,11 @@ class Prediction:
     """The file, if it was one."""
     label: str
     confidence: float
-    """The product of the answers' probabilities."""
+    """The chance that the whole label is right."""
     boxes: list[list[float]] | None
     """Left, top, width and height of each symbol in the image's own pixels, if the agent gives them."""
+    probabilities: dict[str, float] | None = None
+    """Of every class, where a label is one class."""
 
 
 class Predictions(list[Prediction]):
@@ -53,7 +55,7 @@ class Predictions(list[Prediction]):
         """A headed table that is safe to open in a spreadsheet."""
 
         def boxes(prediction: Prediction) -> str:
-            return "; ".join(" ".join(f"{number:g}" for number in box) for box in prediction.boxes or ())
+            return Numbers("; ".join(" ".join(map("{:g}".format, box)) for box in prediction.boxes or ()))
 
         rows = ([p.image or "", p.label, round(p.confidence, 4), boxes(p)] for p in self)
         table = csv_text(["image", "label", "confidence", "boxes"], rows)
@@ -141,4 +143,6 @@ class Reading:
 def _prediction(name: str | None, image: Prepared, replay: Replay, row: int) -> Prediction:
     boxes = found_boxes(replay, row)
     in_file = None if boxes is None else np.round(image.in_file(boxes.double().numpy()), 1).tolist()
-    return Prediction(name, replay.answer(row), replay.confidence(row), in_file)
+    given, names = replay.trace.probabilities, replay.spec.alphabet
+    probabilities = None if given is None else dict(zip(names, given[row].tolist(), strict=True))
+    return Prediction(name, replay.answer(row), replay.confidence(row), in_file, probabilities)

@@ -2,8 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .predicting import Predictions
     from .reporting.study import Study
 
+_MOST_CLASSES = 12
+
 
 def stdout() -> Console:
     console = Console(markup=False, highlight=False, emoji=False)
@@ -25,12 +27,39 @@ def stdout() -> Console:
     return console
 
 
-def print_metrics(metrics: Mapping[str, float | int | None], as_json: bool = False) -> None:
+def _figure(value: Any) -> str:
+    if not isinstance(value, int | float):
+        return "-" if value is None else printable(value)
+    return f"{value:{',.0f' if value >= 100 else '.4g'}}"
+
+
+def _print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for place, name in enumerate(header):
+        table.add_column(Text(printable(name)), justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_figure(value)) for value in row))
+    print()
+    stdout().print(table)
+
+
+def print_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> None:
     if as_json:
         return print(json.dumps(metrics, indent=1))
     for name, value in metrics.items():
-        if value is not None:
-            print(f"{printable(name):20} {value:{',.0f' if value >= 100 else '.4g'}}")
+        if isinstance(value, int | float):
+            print(f"{printable(name):20} {_figure(value)}")
+    if classes := list((metrics.get("per_class") or {}).items()):
+        title = "class" if len(classes) <= _MOST_CLASSES else f"worst {_MOST_CLASSES} classes"
+        rows = ([name, *row.values()] for name, row in classes[:_MOST_CLASSES])
+        _print_table([title, *classes[0][1]], rows)
+    if shares := (metrics.get("coverage") or [])[::-1][:6]:
+        rows = ([f"{p['answered']:.0%}", p["confidence"], p["sequence_accuracy"]] for p in shares)
+        _print_table(["surest answers", "from confidence", "sequence_accuracy"], rows)
+    if len(points := metrics.get("curve") or []) > 1:
+        names = ["glimpses", "flops", "sequence_accuracy"]
+        rows = ([*(f"{k}={v}" for k, v in p["settings"].items()), *map(p.get, names)] for p in points)
+        _print_table(["curve, with --set", *names], rows)
 
 
 def print_predictions(predictions: "Predictions", as_json: bool, as_csv: bool) -> None:

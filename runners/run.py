@@ -1,5 +1,6 @@
 """A trained run, opened from its folder: predict, evaluate, show, export."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,18 +21,21 @@ from ..envs.scenes import TaskSpec
 from ..envs.task import FrozenScenes, Task
 from ..envs.usage.console import notice
 from ..envs.usage.errors import UsageError, writing
+from .adjusting import Adjust, Recall, adjustment
 from .machine import choose_device, threads
 from .predicting import Predictions, Reading
 from .reopening import Source, is_its_own, own_task, spec_on, task_to_score
 from .scoring import labelled, sheets
 from .scoring.cost import costs
+from .scoring.curves import curve, thresholds_of
 from .scoring.export import export
 from .scoring.metrics import Metrics, score
 from .scoring.reader import Reader
-from .store.config import split_overrides
+from .store.config import TrainSettings, split_overrides
 from .store.folder import CHECKPOINT, MISTAKES, REPLAY, RunFolder, write_whole
 from .store.limits import check_spec, within_memory
 from .store.replay import Replay, load_replay, mistakes, replay_of, sample
+from .store.verdicts import against_commonest
 
 _SCENES, _MISTAKES, _IMAGES = 12, 24, 48  # in one picture, at most
 
@@ -48,6 +52,8 @@ class Run:
         with within_memory(f"opening {self.path}", "Use --device cpu, or a machine with more."):
             weights, file = self._folder.weights()
             self.agent = self._folder.agent_for(weights, file).to(self.device).eval()
+        self._adjust: Adjust = lambda agent: agent
+        self._test_scenes = config.train.test_scenes
         self._unsaid = []
         if file == CHECKPOINT:
             self._unsaid.append(
@@ -76,35 +82,72 @@ class Run:
 
     @cached_property
     def _reader(self) -> Reader:
-        return Reader(self._folder, self.agent, self.device)
+        return Reader(self._folder, self.agent, self._agent_for)
+
+    def _agent_for(self, spec: TaskSpec) -> Agent:
+        return self._adjust(self._folder.agent_for(*self._folder.weights(), spec).to(self.device).eval())
+
+    def _adjusted(self, settings: Mapping[str, Any] | None, recall: Recall | None) -> "Run":
+        """This run, or a copy that takes the `agent.` settings and the recall."""
+        groups = split_overrides(settings)
+        if other := [f"{group}.{name}" for group in ("task", "train") for name in groups[group]]:
+            raise UsageError(f"{other[0]} is fixed in training, and cannot be set here")
+        if not (settings or recall):
+            return self
+        run = copy.copy(self)
+        vars(run).pop("_reader", None)
+        with self._working("adjusting the agent"):
+            run._adjust = adjustment(self._folder, self.agent, groups["agent"], recall)
+            run.agent = run._adjust(self.agent)
+        return run
 
     def _reading(self, images: Any) -> Reading:
         if self.agent.given_boxes:
             raise UsageError(f"{self._config.agent} needs the true boxes, so it reads no new images")
         return Reading(images, self._reader)
 
-    def predict(self, images: Any) -> Predictions:
+    def predict(
+        self, images: Any, settings: Mapping[str, Any] | None = None, *, recall: Recall | None = None
+    ) -> Predictions:
         """Reads one image or many: files, folders, PIL images, arrays or tensors. A file that cannot be
         read, or that the run is known to misread, is named on stderr and in the result's `failures`, and
         does not stop the rest."""
-        reading = self._reading(images)
+        reading = self._adjusted(settings, recall)._reading(images)
         with self._working("predicting"):
             return reading.predictions()
 
-    def evaluate(self, task: Source | None = None, settings: Mapping[str, Any] | None = None) -> Metrics:
+    def evaluate(
+        self,
+        task: Source | None = None,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        recall: Recall | None = None,
+    ) -> Metrics:
         """Scores the test scenes of the run's task, or of another with its symbols. A path is scored whole,
-        but for the images that the run was trained on."""
-        config, groups = self._config, split_overrides(settings)
-        if groups["agent"] or groups["train"]:
-            raise UsageError("a trained run takes task. settings only")
-        with self._working("scoring"), threads(config.train.threads):
-            agent, scenes = self._on(task, groups["task"])
-            lines = self._new_lines(task, scenes)
+        but for the images that the run was trained on.
+
+        It takes `task.` settings, `agent.glimpses`, `agent.thresholds` and `train.test_scenes`, which may be
+        `all`. A `recall` such as `{"crack": 0.95}` answers that class from a threshold.
+        """
+        others = {key: value for key, value in (settings or {}).items() if not key.startswith("task.")}
+        count = others.pop("train.test_scenes", self._test_scenes)
+        run = copy.copy(self._adjusted(others, recall))
+        limit = {"test_scenes": None if str(count).lower() == "all" else count}
+        run._test_scenes = TrainSettings.parse("train", limit).test_scenes
+        return run._evaluate(task, split_overrides(settings)["task"], with_curve=not (others or recall))
+
+    def _evaluate(self, task: Source | None, values: Mapping[str, Any], with_curve: bool) -> Metrics:
+        with self._working("scoring"), threads(self._config.train.threads):
+            agent, scenes = self._on(task, values)
+            lines, points = self._new_lines(task, scenes), None
             board = labelled.score_lines(self._reader, lines, scenes) if lines else score(agent, scenes)
-            metrics = board.metrics() | costs(agent, scenes, board, timed=True)
+            if with_curve and not lines:
+                recorded = self.metrics.get("curve") if self._folder.finished else None
+                points = curve(agent, scenes, board, thresholds_of(recorded or []))
+            metrics = board.metrics() | costs(agent, scenes, board, timed=True) | board.tables()
         for caution in board.cautions():
             notice(caution)
-        return metrics
+        return metrics | {"curve": points}
 
     def _on(self, source: Source | None, values: Mapping[str, Any]) -> tuple[Agent, FrozenScenes]:
         """The agent for a task's images, and that task's test scenes."""
@@ -113,11 +156,11 @@ class Run:
             raise UsageError(f"{config.agent} needs the true boxes, and {task.name} has none")
         spec, agent = check_spec(spec_on(config, task)), self.agent
         if spec != config.spec:
-            agent = self._folder.agent_for(*self._folder.weights(), spec).to(self.device).eval()
+            agent = self._agent_for(spec)
         if config.task not in TASKS and task.name == config.task and "task" in config.changed_code(task):
             notice(config.code_notice(["task"]))  # a registered task's was said on opening
-        whole = isinstance(task, OwnImages) and not is_its_own(config, source)
-        return agent, FrozenScenes(task, "test", None if whole else config.train.test_scenes, spec.alphabet)
+        limited = not isinstance(task, OwnImages) or is_its_own(config, source)
+        return agent, FrozenScenes(task, "test", self._test_scenes if limited else None, spec.alphabet)
 
     def _new_lines(self, source: Source | None, scenes: FrozenScenes) -> OwnImages | None:
         """The task of `scenes`, if it holds lines of the user's other than the run's own, at the run's scale.
@@ -192,13 +235,29 @@ class Run:
             raise UsageError("there is no mistake to show: every test scene is answered rightly")
         return replays
 
-    def export(self, out: str | os.PathLike[str] | None = None, *, longest: Any = None) -> Path:
+    def export(
+        self,
+        out: str | os.PathLike[str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        longest: Any = None,
+        recall: Recall | None = None,
+    ) -> Path:
         """Writes the agent as one ONNX file, by default `model.onnx` in the run folder, and returns its
         path. The file is kept only if it answers as the run does.
 
         It reads lines as long as those of training, or as the longest among the images `longest`.
         """
-        file, spec = Path(out) if out else self.path / "model.onnx", self._config.spec
+        file = Path(out) if out else self.path / "model.onnx"
+        self._adjusted(settings, recall)._export(file, longest)
+        if self._folder.finished:
+            record = self._folder.record()
+            if caution := against_commonest(record.test, record.labels):
+                notice(caution)
+        return file
+
+    def _export(self, file: Path, longest: Any) -> None:
+        spec = self._config.spec
         if self.agent.given_boxes:
             raise UsageError(f"{self._config.agent} needs the true boxes, so it reads no new images")
         with self._working("exporting"), writing(file):
@@ -206,7 +265,6 @@ class Run:
             if longest is not None:
                 spec, images = self._room_for(longest, images)
             export(self._reader.agent_for(spec), self._reader.bounds.limits_in(spec), file, images)
-        return file
 
     def _room_for(self, lines: Any, scenes: torch.Tensor) -> tuple[TaskSpec, torch.Tensor]:
         """The spec in which `predict` reads the longest of `lines`, and the run's `scenes` padded to it."""

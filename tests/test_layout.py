@@ -14,6 +14,7 @@ RUNNERS = {  # a part imports only those of lower rank
     "scoring": 3,
     "describing": 3,
     "reopening": 3,
+    "adjusting": 4,
     "predicting": 4,
     "run": 5,
     "training": 6,

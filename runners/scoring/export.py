@@ -21,7 +21,7 @@ from google.protobuf.message import DecodeError
 from onnx import helper
 from torch import Tensor, nn
 
-from ...agents.base import Agent
+from ...agents.base import Agent, Trace
 from ...agents.glimpse import GlimpseAgent
 from ...agents.parts.norms import HeldNorm
 from ...envs.own.preparing import Preparation
@@ -30,7 +30,7 @@ from ..store.folder import write_whole
 from .graphs import OUTPUTS, over_batches, with_exits
 
 _PRODUCER, _OPSET = "glimpsegym", 20
-_TOLERANCES = (0, 1e-3, 0.1)  # of each output; boxes are in pixels
+_TOLERANCES = {"symbols": 0, "confidences": 1e-3, "boxes": 0.1, "probabilities": 1e-3}  # boxes are in pixels
 _MOST_EXITS = 24  # each is a graph within a graph, and protobuf allows only so many
 
 
@@ -45,8 +45,14 @@ class _OneImage(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         """From `(height, width, channels)` to `OUTPUTS`, which have no batch axis either."""
-        trace = self.agent.see(image.permute(2, 0, 1)[None])
-        return tuple(output[0] for name in OUTPUTS if (output := getattr(trace, name)) is not None)
+        return tuple(self.outputs(image).values())
+
+    def outputs(self, image: Tensor) -> dict[str, Tensor]:
+        return _outputs(self.agent.see(image.permute(2, 0, 1)[None]))
+
+
+def _outputs(trace: Trace) -> dict[str, Tensor]:
+    return {name: output[0] for name in OUTPUTS if (output := getattr(trace, name)) is not None}
 
 
 class _WithExits(_OneImage):
@@ -57,7 +63,7 @@ class _WithExits(_OneImage):
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         exits = [
-            [*(getattr(log.trace(), name)[0] for name in OUTPUTS), log.episode.done[0]]
+            [*_outputs(self.agent.calibrated(log.trace())).values(), log.episode.done[0]]
             for log in self.agent.exit_points(image.permute(2, 0, 1)[None])
         ]
         spared = exits[:-1][:: -(-len(exits) // _MOST_EXITS)]
@@ -78,9 +84,10 @@ def export(agent: Agent, preparation: Preparation, file: Path, check_images: Ten
         raise UsageError(f"{file} is not a file that export wrote: choose another --out")
     model = checked_model(agent, check_images)
     steps = preparation.model_dump(mode="json") | {"direction": agent.spec.direction}
-    helper.set_model_props(
-        model, {"alphabet": json.dumps(agent.spec.alphabet), "preparation": json.dumps(steps)}
-    )
+    notes = {"alphabet": agent.spec.alphabet, "preparation": steps}
+    if wanted := agent.recall_threshold:
+        notes["threshold"] = {agent.spec.alphabet[wanted.symbol]: wanted.threshold}
+    helper.set_model_props(model, {name: json.dumps(note) for name, note in notes.items()})
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
     write_whole(file, model.SerializeToString())
@@ -107,26 +114,27 @@ def checked_model(agent: Agent, images: Tensor) -> onnx.ModelProto:
     if agent.given_boxes:
         raise UsageError("this agent needs the true boxes, so it reads no new images and cannot be exported")
     reader, images = _OneImage(agent), images.cpu()
+    with torch.no_grad():
+        rows = [reader.outputs(image.permute(1, 2, 0)) for image in images]
+    expected = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
     try:
-        model = _model(reader, images)
+        model = _model(reader, images, list(expected))
         given = open_session(model).run(None, as_input(images))
     except Exception as error:  # tracing runs the user's code, and three libraries
         raise UsageError(
             f"this agent cannot be exported: {_cause(error)}\nIts pass must use torch operations that ONNX "
             "has, and no `if` or loop that depends on the pixels."
         ) from error
-    with torch.no_grad():
-        rows = [reader(image.permute(1, 2, 0)) for image in images]
-    _check([torch.as_tensor(output) for output in given], list(map(torch.stack, zip(*rows, strict=True))))
+    _check([torch.as_tensor(output) for output in given], expected)
     return model
 
 
-def _check(given: list[Tensor], expected: list[Tensor]) -> None:
+def _check(given: list[Tensor], expected: dict[str, Tensor]) -> None:
     """Rounding can break a tie the other way, so an odd answer and a few looks may differ."""
     same = torch.stack(
         [
-            ((one - other).abs() <= tolerance).flatten(1).all(1)
-            for one, other, tolerance in zip(given, expected, _TOLERANCES, strict=False)
+            ((one - other).abs() <= _TOLERANCES[name]).flatten(1).all(1)
+            for one, (name, other) in zip(given, expected.items(), strict=True)
         ]
     )
     count, answers, anything = same.shape[1], int((~same[0]).sum()), int((~same.all(0)).sum())
@@ -137,16 +145,16 @@ def _check(given: list[Tensor], expected: list[Tensor]) -> None:
         )
 
 
-def _model(reader: _OneImage, images: Tensor) -> onnx.ModelProto:
+def _model(reader: _OneImage, images: Tensor, names: list[str]) -> onnx.ModelProto:
     image = images[0].permute(1, 2, 0).contiguous()
     agent = reader.agent
     stops = (
         isinstance(agent, GlimpseAgent) and agent.stop_policy and type(agent).forward is GlimpseAgent.forward
     )
     whole = _traced(_WithExits(agent) if stops else reader, image)
-    body = with_exits(whole.graph) if stops else whole.graph
+    body = with_exits(whole.graph, len(names)) if stops else whole.graph
     return helper.make_model(
-        over_batches(body),
+        over_batches(body, names),
         opset_imports=whole.opset_import,
         functions=whole.functions,
         ir_version=whole.ir_version,

@@ -5,24 +5,25 @@ import itertools
 import onnx
 from onnx import helper
 
-OUTPUTS = ("symbols", "confidences", "boxes")
+OUTPUTS = ("symbols", "confidences", "boxes", "probabilities")
+"""Those that an agent's trace lacks are left out."""
 
 
-def over_batches(body: onnx.GraphProto) -> onnx.GraphProto:
+def over_batches(body: onnx.GraphProto, names: list[str]) -> onnx.GraphProto:
     def batched(name: str, value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
         kind = value.type.tensor_type
         shape = ["batch", *(axis.dim_value or None for axis in kind.shape.dim)]
         return helper.make_tensor_value_info(name, kind.elem_type, shape)
 
-    outputs = [batched(name, value) for name, value in zip(OUTPUTS, body.output, strict=False)]
-    scan = helper.make_node("Scan", ["images"], OUTPUTS[: len(outputs)], body=body, num_scan_inputs=1)
+    outputs = [batched(name, value) for name, value in zip(names, body.output, strict=True)]
+    scan = helper.make_node("Scan", ["images"], names, body=body, num_scan_inputs=1)
     return helper.make_graph([scan], "agent", [batched("images", body.input[0])], outputs)
 
 
-def with_exits(graph: onnx.GraphProto) -> onnx.GraphProto:
-    """`graph` gives the outputs after each look, and whether the agent stops there. This one runs only the
-    nodes that lead to the first stop. The weights stay in the outermost graph, so each is held once."""
-    width, maker = len(OUTPUTS) + 1, {name: n for n, node in enumerate(graph.node) for name in node.output}
+def with_exits(graph: onnx.GraphProto, count: int) -> onnx.GraphProto:
+    """`graph` gives `count` outputs after each look, and whether the agent stops there. This one runs only
+    the nodes that lead to the first stop. The weights stay in the outermost graph, so each is held once."""
+    width, maker = count + 1, {name: n for n, node in enumerate(graph.node) for name in node.output}
     exits = [graph.output[start : start + width] for start in range(0, len(graph.output), width)]
     shapes, numbers = {value.name: value for value in graph.value_info}, itertools.count()
 

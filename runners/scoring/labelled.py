@@ -98,6 +98,7 @@ def _with_slots(replay: Replay, slots: int) -> Replay:
         trace,
         symbols=sized(trace.symbols, spec.end),
         confidences=sized(trace.confidences, 1),
+        uncalibrated=sized(trace.uncalibrated, 1),
         boxes=sized(trace.boxes),
         maps=sized(trace.maps),
         guesses=sized(trace.guesses, spec.end, axis=2),

@@ -13,13 +13,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...agents.base import Agent, Trace
+from ...agents.confidence import Calibration
 from ...attention import digest
 from ...envs.scenes import Scenes, TaskSpec
 from ..store.records import pack_counts, pack_outcomes
-from ..store.verdicts import Classes, against_commonest, too_few
+from ..store.verdicts import Classes, against_commonest, per_class, too_few
+from .calibrating import calibration_error, coverage, fit_answers, fit_classes
 from .looking import looking
 
-Metrics = dict[str, float | int | None]
+Metrics = dict[str, Any]
+
+VALIDATION_SCENES = 5000
+"""The most that choose a run's weights, calibration and thresholds."""
 
 
 def character_accuracy(spec: TaskSpec, symbols: Tensor, labels: Tensor) -> Tensor:
@@ -58,6 +63,7 @@ class Scoreboard:
         self._labels: list[Tensor] = []
         self._symbols: list[Tensor] = []
         self._probabilities: list[Tensor] = []
+        self._guesses: list[tuple[Tensor, Tensor]] = []
         self._stands: Counter[int] = Counter()
         self._missed: Counter[int] = Counter()
         self._confused: Counter[tuple[int, int]] = Counter()
@@ -84,6 +90,8 @@ class Scoreboard:
         if trace.guesses is not None:
             guesses = trace.guesses.cpu().unbind(1)
             self._by_glimpse.append(torch.stack([character_accuracy(spec, g, labels).sum() for g in guesses]))
+        if trace.guesses is not None and trace.certainties is not None and not spec.sequence:
+            self._guesses.append((trace.certainties.cpu(), trace.guesses[..., 0].cpu() == labels))
         for name, column in columns.items():
             if len(column):
                 self._columns[name].append(column.cpu().double())
@@ -107,6 +115,44 @@ class Scoreboard:
     def column(self, name: str) -> Tensor | None:
         """One number per scene. The scores of looking skip the scenes that have no box."""
         return torch.cat(self._columns[name]) if name in self._columns else None
+
+    def guesses(self) -> tuple[Tensor, Tensor]:
+        """Of a pass that took every glimpse to name a class: the certainty `(scenes, glimpses)`, and whether
+        the guess was right."""
+        certainties, right = map(torch.cat, zip(*self._guesses, strict=True))
+        return certainties, right
+
+    def _sureness(self) -> tuple[Tensor, Tensor]:
+        """Each answer's confidence, and whether it was right."""
+        return torch.cat(self._columns["confidence"]), torch.cat(self._columns["sequence_accuracy"])
+
+    def calibrate(self) -> Calibration:
+        """Fits a calibration to these scenes, which must have been scored with none. The scores then become
+        those that a second pass would give."""
+        symbols = torch.cat(self._symbols)
+        if self._probabilities:
+            calibration = fit_classes(torch.cat(self._probabilities), torch.cat(self._labels)[:, 0])
+            self._probabilities = list(map(calibration.of_classes, self._probabilities))
+            confidences = torch.cat(self._probabilities).gather(1, symbols)[:, 0].double()
+        else:
+            (confidences, right), possible = (
+                self._sureness(),
+                (symbols[:, 0] != self.spec.end) | self.spec.empty,
+            )
+            calibration = fit_answers(confidences[possible], right[possible])
+            confidences = calibration.of_texts(confidences, possible)
+        self._columns["confidence"] = [confidences]
+        return calibration
+
+    def label_probabilities(self) -> dict[str, Tensor]:
+        """Each scene's class, and the probability that it was given; nothing if the traces had none."""
+        if not self._probabilities:
+            return {}
+        labels = torch.cat(self._labels)
+        return {
+            "labels": labels[:, 0],
+            "probabilities": torch.cat(self._probabilities).gather(1, labels)[:, 0],
+        }
 
     def _means(self, *names: str) -> Metrics:
         return {name: None if (c := self.column(name)) is None else float(c.mean()) for name in names}
@@ -151,11 +197,21 @@ class Scoreboard:
             "cer": edits / max(1, self._stands.total()) if self.spec.sequence else None,
             "balanced_accuracy": sum(recalls) / len(recalls) if recalls else None,
             "auc": auc(torch.cat(self._probabilities), labels[:, 0]) if self._probabilities else None,
+            "calibration_error": calibration_error(*self._sureness()),
             **self._majority(),
             **self._means("iou", "on_target", "found", "glimpses", "values_read"),
             "size_correlation": correlation,
             "scenes": sum(map(len, self._labels)),
         }
+
+    def tables(self) -> Metrics:
+        """The metrics that are more than a number."""
+        classes = per_class(self.labels, self._confusions()) if self.labels else None
+        return {"coverage": coverage(*self._sureness()), "per_class": classes}
+
+    def _confusions(self) -> list[tuple[str, str, int]]:
+        names = self.spec.alphabet
+        return [(names[true], names[given], count) for (true, given), count in self._confused.most_common()]
 
     def answers(self) -> list[tuple[str, str, float]]:
         """Each scene's label, the agent's answer, and the product of that answer's probabilities."""
@@ -175,9 +231,7 @@ class Scoreboard:
             curve = (torch.cat(padded).sum(0) / len(labels)).tolist()
         return {
             "by_glimpse": curve,
-            "confusions": [
-                (spec.alphabet[a], spec.alphabet[b], n) for (a, b), n in self._confused.most_common()
-            ],
+            "confusions": self._confusions(),
             "classes": self._classes(),
             "outcomes": pack_outcomes(torch.cat(self._columns["character_accuracy"]).numpy()),
             "edits": pack_counts(torch.cat(self._columns["edits"]).numpy()) if spec.sequence else None,

@@ -46,7 +46,11 @@ def _settled(replay: Replay, row: int, step: int, symbols: int) -> int:
     if not symbols or trace.guesses is None or trace.certainties is None:
         return 0
     same = trace.guesses[row, :step, last] == trace.symbols[row, last]
-    return symbols if (same & (trace.certainties[row, :step] == trace.confidences[row, last])).any() else last
+    return (
+        symbols
+        if (same & (trace.certainties[row, :step] == trace.own_confidences[row, last])).any()
+        else last
+    )
 
 
 def belief(replay: Replay, row: int, step: int) -> tuple[str, float]:
@@ -57,9 +61,11 @@ def belief(replay: Replay, row: int, step: int) -> tuple[str, float]:
     if trace.guesses is not None and trace.certainties is not None:
         guess = trace.guesses[row, step]
         settled = _settled(replay, row, step, int(spec.spoken(guess[None]).sum())) if spec.sequence else 0
-        return spec.text(guess), float(trace.confidences[row, :settled].prod() * trace.certainties[row, step])
+        return spec.text(guess), float(
+            trace.own_confidences[row, :settled].prod() * trace.certainties[row, step]
+        )
     if trace.maps is not None:
-        return spec.text(trace.symbols[row, : step + 1]), float(trace.confidences[row, : step + 1].prod())
+        return spec.text(trace.symbols[row, : step + 1]), float(trace.own_confidences[row, : step + 1].prod())
     return "", 0.0
 
 

@@ -1,7 +1,7 @@
 """A run's agent on new images. `predict`, `show`, `evaluate` and `export` all read them this way."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -25,7 +25,8 @@ _AGENTS_KEPT = 16
 class Reader:
     """An image's answer depends on that image alone: each is read in the scene that `bounds` gives it."""
 
-    def __init__(self, folder: RunFolder, agent: Agent, device: torch.device) -> None:
+    def __init__(self, folder: RunFolder, agent: Agent, build: Callable[[TaskSpec], Agent]) -> None:
+        """`build` makes the agent for scenes of another size."""
         config, sizes, symbol = folder.config(), None, None
         if config.task not in TASKS and "task" not in config.plugins:
             symbol = OwnSettings.parse("task", {"symbol": config.task_settings.get("symbol")}).symbol
@@ -37,9 +38,7 @@ class Reader:
 
         @lru_cache(_AGENTS_KEPT)
         def agent_for(spec: TaskSpec) -> Agent:
-            return (
-                agent if spec == config.spec else folder.agent_for(*folder.weights(), spec).to(device).eval()
-            )
+            return agent if spec == config.spec else build(spec)
 
         self.agent_for = agent_for
 
@@ -71,7 +70,9 @@ class Reader:
             return
         again = self.replay(replay.scenes.images[full], replace(spec, max_length=2 * spec.max_length))
         further = spec.spoken(again.trace.symbols)[:, spec.max_length :]
-        sureness = (again.trace.confidences[:, spec.max_length :] * further).sum(1) / further.sum(1).clamp(1)
+        sureness = (again.trace.own_confidences[:, spec.max_length :] * further).sum(1) / further.sum(
+            1
+        ).clamp(1)
         longer = (sureness > _LIKELY).nonzero()[:, 0]
         if len(kept := rows[~torch.isin(rows, full[longer])]):
             yield kept, replay.take(kept)

@@ -11,8 +11,12 @@ UTF8_MARK = "\ufeff"
 """Start a file with it, so that Excel reads it as UTF-8."""
 
 
+class Numbers(str):
+    """Several numbers of ours in one cell. A minus sign may start it."""
+
+
 def _safe(cell: object) -> object:
-    if not isinstance(cell, str):
+    if isinstance(cell, Numbers) or not isinstance(cell, str):
         return cell
     text = printable(cell)
     return f"'{text}" if re.match(r"\s*[=+\-@]", text) else text

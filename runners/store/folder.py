@@ -13,11 +13,12 @@ from typing import Any
 import safetensors.torch
 import torch
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ...agents.base import Agent
+from ...agents.confidence import Calibration
 from ...envs.scenes import TaskSpec
 from ...envs.usage.errors import UsageError, out_of_memory
 from .config import FORMAT_VERSION, RunConfig
@@ -29,6 +30,7 @@ CONFIG, METRICS, EVENTS, LOCK = "run.json", "metrics.json", "events", ".lock"
 WEIGHTS, CHECKPOINT, REPLAY = "weights.safetensors", "checkpoint.safetensors", "replay.safetensors"
 START, SIGNATURES = "start.safetensors", "signatures.safetensors"
 ANSWERS, MISTAKES = "test.csv", "mistakes.safetensors"
+VALIDATION, STRESS = "validation.safetensors", "stress.json"
 _SPARE_PARAMETERS = 25_000_000
 _PARTIAL = ".partial"
 
@@ -168,7 +170,15 @@ class RunFolder:
             agent.load_state_dict(weights)
         except RuntimeError:
             raise self._unlike(name) from None
+        if name == WEIGHTS:
+            agent.calibration = self._calibration()
         return agent
+
+    def _calibration(self) -> Calibration | None:
+        """It is among the notes of the weights, so that the two cannot be parted."""
+        with self.reading(WEIGHTS) as file, safe_open(file, "pt") as stored:
+            notes = json.loads(stored.metadata().get("about", "{}")).get("notes") or {}
+            return TypeAdapter(Calibration | None).validate_python(notes.get("calibration"))
 
     def _untrained(self, weights: Mapping[str, Tensor], name: str, spec: TaskSpec | None = None) -> Agent:
         # An agent may build a layer and then drop it, as a pretrained reader does with its classifier.

@@ -2,10 +2,10 @@
 
 import base64
 import zlib
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, TypeAdapter, model_validator
 
 from .chance import clearly_above
 from .verdicts import Classes, against_commonest, too_few
@@ -36,10 +36,30 @@ class Point(BaseModel):
     scenes: int | None = None
 
 
+class _CurvePoint(BaseModel):
+    settings: dict[str, int | str]
+    ratio: float | None = None
+    glimpses: float
+    values_read: float
+    flops: float
+    sequence_accuracy: float
+    character_accuracy: float
+    cer: float | None
+
+
+_TABLES = {
+    "curve": TypeAdapter(list[_CurvePoint] | None),
+    "coverage": TypeAdapter(list[dict[str, float]]),
+    "per_class": TypeAdapter(dict[str, dict[str, float | None]] | None),
+}
+_NUMBER = TypeAdapter(float | None)
+
+
 class Record(BaseModel):
     """The contents of `metrics.json`, which is written last and marks the run as finished."""
 
-    test: dict[str, float | int | None]
+    test: dict[str, Any]
+    """Numbers, but for `curve`, `coverage` and `per_class`."""
     validation: dict[str, float | int | None]
     train_accuracy: float | None
     train_balanced_accuracy: float | None = None
@@ -64,6 +84,8 @@ class Record(BaseModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        for name, value in self.test.items():
+            _TABLES.get(name, _NUMBER).validate_python(value)
         shares = [self.test.get(name) for name in ("character_accuracy", "sequence_accuracy")]
         if not 1 <= self.scenes <= MOST_SCENES or not all(s is not None and 0 <= s <= 1 for s in shares):
             raise ValueError("its test scores are missing or out of range")

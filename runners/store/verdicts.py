@@ -2,7 +2,8 @@
 whether its test scenes are enough."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...envs.usage.console import printable
@@ -29,6 +30,24 @@ def effective_scenes(classes: Classes, scenes: int) -> float:
     if not classes:
         return scenes
     return len(classes) ** 2 / sum(1 / total for _, total in classes.values())
+
+
+def per_class(classes: Classes, confusions: Iterable[tuple[str, str, int]]) -> dict[str, dict[str, Any]]:
+    """Each class's misses and false alarms, with its recall and precision. The worst recall comes first."""
+    alarms: Counter[str] = Counter()
+    for _, answer, count in confusions:
+        alarms[answer] += count
+    rows = {
+        name: {
+            "scenes": total,
+            "misses": total - hits,
+            "false_alarms": alarms[name],
+            "recall": hits / total if total else None,
+            "precision": hits / (hits + alarms[name]) if hits + alarms[name] else None,
+        }
+        for name, (hits, total) in (dict.fromkeys(alarms, (0, 0)) | dict(classes)).items()
+    }
+    return dict(sorted(rows.items(), key=lambda row: (row[1]["recall"] is None, row[1]["recall"], row[0])))
 
 
 def against_commonest(scores: Scores, classes: Classes) -> str | None:

@@ -1,4 +1,6 @@
-"""The end of a run: its final weights are scored. Only here is the test split opened."""
+"""The end of a run: its final weights are calibrated and scored. Only here is the test split opened."""
+
+from dataclasses import asdict
 
 import torch
 
@@ -6,16 +8,17 @@ from ...envs.own.task import OwnImages
 from ...envs.scenes import SplitName
 from ...envs.task import FrozenScenes, Task
 from ..scoring.cost import costs
-from ..scoring.metrics import Scoreboard, score
+from ..scoring.curves import curve, fit_thresholds
+from ..scoring.metrics import VALIDATION_SCENES, Scoreboard, score
 from ..store.cells import UTF8_MARK, csv_text
 from ..store.config import RunConfig
-from ..store.folder import ANSWERS, CHECKPOINT, METRICS, MISTAKES, RunFolder, write_whole
+from ..store.folder import ANSWERS, CHECKPOINT, METRICS, MISTAKES, VALIDATION, WEIGHTS, RunFolder, write_whole
 from ..store.records import Record
 from ..store.replay import mistakes, replay_of, sample, save_replay
 from .checkpoint import Tally
 
 TALLY = "training.json"
-QUICK, FULL = 512, 5000  # validation scenes for the curve, and for the final choice
+QUICK, FULL = 512, VALIDATION_SCENES  # validation scenes for the curve, and for the final choice
 _MISTAKES = 24
 
 
@@ -25,7 +28,14 @@ def scenes_of(task: Task, config: RunConfig, split: SplitName, limit: int) -> Fr
 
 def finish(folder: RunFolder, config: RunConfig, task: Task, device: torch.device, timed: bool) -> None:
     """It reads all that it needs from the folder, so it can be done again if it is cut short."""
-    agent, tally = folder.agent_for(*folder.weights()).to(device), _tally(folder, config)
+    (weights, file), tally = folder.weights(), _tally(folder, config)
+    agent, validation = folder.agent_for(weights, file).to(device), scenes_of(task, config, "val", FULL)
+    agent.calibration = None  # an earlier try may have left one
+    validated = score(agent, validation)
+    thresholds, agent.calibration = fit_thresholds(agent, validation, validated), validated.calibrate()
+    folder.write_tensors(WEIGHTS, weights, {"calibration": asdict(agent.calibration)})
+    if kept := validated.label_probabilities():
+        folder.write_tensors(VALIDATION, kept)
     test = FrozenScenes(task, "test", config.train.test_scenes)
     board = score(agent, test)
     save_replay(folder, replay_of(agent, sample(test)))
@@ -33,9 +43,10 @@ def finish(folder: RunFolder, config: RunConfig, task: Task, device: torch.devic
     if isinstance(task, OwnImages):
         _list_answers(folder, task.files("test"), test, board)
     trained = score(agent, scenes_of(task, config, "train", QUICK)).metrics()
+    points = {"curve": curve(agent, test, board, thresholds)}
     record = Record(
-        test=board.metrics() | costs(agent, test, board, timed),
-        validation=score(agent, scenes_of(task, config, "val", FULL)).metrics(),
+        test=board.metrics() | costs(agent, test, board, timed) | board.tables() | points,
+        validation=validated.metrics(),
         train_accuracy=trained["character_accuracy"],
         train_balanced_accuracy=trained["balanced_accuracy"],
         supervision=agent.supervision,

@@ -84,6 +84,8 @@ def score_policy(
     test = FrozenScenes(task, "test", test_scenes)
     board = score(agent, test)
     metrics = board.metrics() | {
+        "calibration_error": None,  # a policy gives no probabilities
+        "per_class": board.tables()["per_class"],
         "flops": None,
         "parameters": None,
         "latency_ms": latency_ms(agent, sample(test)),

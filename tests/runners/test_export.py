@@ -58,7 +58,7 @@ def exported(tmp_path_factory):
 def test_the_file_reads_a_batch_of_any_size(exported, count):
     agent, file = exported
     images, session = some_images(count), onnxruntime.InferenceSession(file)
-    names = ["symbols", "confidences", "boxes"]
+    names = ["symbols", "confidences", "boxes", "probabilities"]
     for name, given in zip(names, session.run(names, as_input(images)), strict=True):
         torch.testing.assert_close(torch.from_numpy(given), getattr(agent(images), name))
 
@@ -192,6 +192,7 @@ def test_the_example_reads_a_photo_without_torch(exported, root, tmp_path):
     read = json.loads(subprocess.check_output([sys.executable, "-c", *words, file, tmp_path / "photo.png"]))
     trace = agent(images)
     assert read["label"] == CLASSES.text(trace.symbols[0])
+    assert list(read["probabilities"].values()) == pytest.approx(trace.probabilities[0].tolist(), abs=1e-5)
     assert read["confidence"] == pytest.approx(trace.confidences.item(), abs=1e-5)
 
 
@@ -200,14 +201,14 @@ def check_against_predict(name, task, folder, settings=None):
     run = train(name, task, steps=10, out=folder / "run", settings=settings)
     run.export(folder / "agent.onnx")
     images = random_scenes(task.spec, 40).images
-    symbols, confidences, *boxes = onnxruntime.InferenceSession(folder / "agent.onnx").run(
-        None, as_input(images)
-    )
+    session = onnxruntime.InferenceSession(folder / "agent.onnx")
+    symbols, confidences = session.run(["symbols", "confidences"], as_input(images))
+    boxes = "boxes" in [output.name for output in session.get_outputs()]
     predicted, symbols = run.predict(images), torch.from_numpy(symbols)
     assert list(map(task.spec.text, symbols)) == [one.label for one in predicted]
     certain = np.where(task.spec.scored(symbols), confidences, 1).prod(1)
     assert np.isclose(certain, [one.confidence for one in predicted], atol=1e-4).mean() >= 0.95
-    assert bool(boxes) == (predicted[0].boxes is not None)
+    assert boxes == (predicted[0].boxes is not None)
 
 
 @pytest.mark.slow

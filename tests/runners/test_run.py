@@ -32,7 +32,13 @@ def test_predict_reads_saved_scenes_as_well_as_evaluate_says(captcha_run, scenes
     assert (
         accuracy == pytest.approx(metrics["character_accuracy"]) == captcha_run.metrics["character_accuracy"]
     )
-    assert accuracy > 0.05 and set(predictions[0]) == {"image", "label", "confidence", "boxes"}
+    assert accuracy > 0.05 and set(predictions[0]) == {
+        "image",
+        "label",
+        "confidence",
+        "boxes",
+        "probabilities",
+    }
     assert {"sequence_accuracy", "iou", "values_read", "flops", "parameters", "latency_ms"} <= set(metrics)
 
 
