@@ -87,7 +87,7 @@ def entry_of(result: Result, scores: Mapping[str, float | int | None], key: Key,
         hardware=", then ".join(record.machines or [config.hardware]),
         recipe=config.identity,
         sequence=config.spec.sequence,
-        figures={name: round(value, 6) for name, value in figures.items() if value is not None},
+        figures={name: round(value, 6) for name, value in figures.items() if isinstance(value, int | float)},
     )
 
 
