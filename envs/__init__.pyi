@@ -2,6 +2,7 @@ from .draws import Draws as Draws
 from .episode import Episode as Episode
 from .episode import Observation as Observation
 from .flat import FlatGlimpseEnv as FlatGlimpseEnv
+from .flat import FlatGlimpseVectorEnv as FlatGlimpseVectorEnv
 from .gym import GlimpseEnv as GlimpseEnv
 from .gym import GlimpseVectorEnv as GlimpseVectorEnv
 from .own.tensors import from_dataset as from_dataset

@@ -7,6 +7,8 @@ from .reporting.study import Study as Study
 from .reporting.study import report as report
 from .run import Run as Run
 from .run import load as load
+from .scoring.mistakes import Mistake as Mistake
+from .stressing import stress as stress
 from .studies.comparing import compare as compare
 from .studies.comparing import dry_run as dry_run
 from .training.outside import score_policy as score_policy

@@ -12,7 +12,16 @@ import typer
 from .. import runners
 from ..envs.usage.console import notice, printable
 from ..envs.usage.errors import UsageError, out_of_memory
-from .printing import print_metrics, print_names, print_plan, print_predictions, print_study, stdout
+from .printing import (
+    print_metrics,
+    print_mistakes,
+    print_names,
+    print_plan,
+    print_predictions,
+    print_study,
+    print_trials,
+    stdout,
+)
 from .studies import DEFAULT_AGENTS
 
 app = typer.Typer(
@@ -217,7 +226,9 @@ def show(
     device: Device = "auto",
 ) -> None:
     """Draw where a run looks."""
-    _load(run, device).show(images or None, out, wrong=wrong)
+    picture = _load(run, device).show(images or None, out, wrong=wrong)
+    if wrong:
+        print_mistakes(picture.info["mistakes"])
     print(printable(str(out)))
 
 
@@ -238,9 +249,31 @@ def export(
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of runs.")]) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of runs.")],
+    columns: Annotated[
+        str | None, typer.Option(help="The tables' columns, in order: accuracy,flops,onnx_ms.")
+    ] = None,
+    pdf: Annotated[bool, typer.Option("--pdf", help="Write the figures as PDF too, for pdflatex.")] = False,
+) -> None:
     """Write the report, tables and figures for the finished runs in a folder."""
-    _end_study(runners.report(folder))
+    _end_study(runners.report(folder, columns=columns, pdf=pdf))
+
+
+@app.command()
+def stress(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of runs, or one run.")],
+    scenes: Annotated[
+        int | None, typer.Option(help="Test scenes at each strength.  [default: 1000, or 100 large photos]")
+    ] = None,
+    as_json: Json = False,
+    device: Device = "auto",
+) -> None:
+    """Score finished runs on test scenes with noise, blur, occlusion, a shift or more clutter."""
+    trials = runners.stress(folder, scenes=scenes, device=device)
+    print_trials(trials, as_json)
+    if trials.problems:
+        raise typer.Exit(1)
 
 
 @app.command("list")

@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,8 @@ from ..envs.usage.console import notice, printable
 if TYPE_CHECKING:
     from .predicting import Predictions
     from .reporting.study import Study
+    from .scoring.mistakes import Mistake
+    from .stressing import Trials
 
 _MOST_CLASSES = 12
 
@@ -70,6 +74,35 @@ def print_predictions(predictions: "Predictions", as_json: bool, as_csv: bool) -
     else:
         for one in predictions:
             print(f"{printable(one.image or '')}\t{printable(one.label)}\t{one.confidence:.3f}")
+
+
+def print_mistakes(mistakes: "Sequence[Mistake]") -> None:
+    def boxes(*some: list[float] | None) -> str | None:
+        return "; ".join(" ".join(map("{:.0f}".format, box)) for box in some if box) or None
+
+    rows = (
+        [m.image, m.label, m.answer, round(m.confidence, 3), boxes(*m.true_boxes), boxes(m.window), m.cause]
+        for m in mistakes
+    )
+    _print_table(["image", "label", "answer", "confidence", "true boxes", "deciding window", "cause"], rows)
+
+
+def print_trials(trials: "Trials", as_json: bool) -> None:
+    """A table for each task: the share of whole labels right, as the mean over each row's seeds."""
+    if as_json:
+        return print(json.dumps(trials, indent=1))
+    tables: dict[str, Any] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for trial in trials:
+        title, level = f"{trial['task']}, {trial['scenes']:,} scenes", "{disturbance} {strength:g}"
+        tables[title][level.format(**trial)][trial["row"]].append(trial["sequence_accuracy"])
+    for title, levels in tables.items():
+        means = (
+            [level, *(f"{statistics.fmean(seeds):.1%}" for seeds in rows.values())]
+            for level, rows in levels.items()
+        )
+        _print_table([f"{title}: whole labels right", *next(iter(levels.values()))], means)
+    if trials.page:
+        notice(f"Open {trials.page} for the charts.")
 
 
 def print_plan(runs: list[tuple[str, float]], seconds: float) -> None:

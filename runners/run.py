@@ -30,6 +30,7 @@ from .scoring.cost import costs
 from .scoring.curves import curve, thresholds_of
 from .scoring.export import export
 from .scoring.metrics import Metrics, score
+from .scoring.mistakes import sheet_of_mistakes
 from .scoring.reader import Reader
 from .store.config import TrainSettings, split_overrides
 from .store.folder import CHECKPOINT, MISTAKES, REPLAY, RunFolder, write_whole
@@ -179,6 +180,7 @@ class Run:
         """Draws where the agent looks in `images`, or in test scenes. A `.gif` is animated.
 
         With `wrong` it draws mistakes: on the test scenes, or on `images`, which is then a labelled set.
+        The picture's `info["mistakes"]` then has a `Mistake` for each.
         """
         file = Path(out) if out else None
         if file:
@@ -190,7 +192,7 @@ class Run:
                 replays, most = self._replays_on(images, file), _IMAGES
             else:
                 replays, most = [self._replay()], _SCENES
-        sheet = sheets.sheet_of(replays, most)
+        sheet = sheet_of_mistakes(replays) if wrong else sheets.sheet_of(replays, most)
         if file:
             with writing(file):
                 file.parent.mkdir(parents=True, exist_ok=True)

@@ -20,6 +20,7 @@ RUNNERS = {  # a part imports only those of lower rank
     "training": 6,
     "reporting": 6,
     "studies": 7,
+    "stressing": 7,
     "printing": 8,
     "cli": 9,
 }

@@ -1,6 +1,7 @@
 """An object at a random place on black, among 8×8 pieces of other objects (Mnih et al. 2014)."""
 
-from typing import Annotated, ClassVar
+import copy
+from typing import Annotated, ClassVar, Self
 
 import torch
 from pydantic import Field
@@ -21,8 +22,23 @@ class ClutteredTask(Task):
     class Settings(Task.Settings):
         size: Side = 100
         """The image's side in pixels. The clutter grows with the area."""
+        clutter: Annotated[int, Field(ge=0, le=10_000)] | None = None
+        """The number of pieces. By default it follows the area."""
 
     pieces_per_pixel: ClassVar[float] = 8 / 100**2
+
+    @property
+    def pieces(self) -> int:
+        chosen = self.settings.clutter
+        return round(self.pieces_per_pixel * self.spec.width**2) if chosen is None else chosen
+
+    def other_clutter(self) -> list[Self]:
+        """The same objects in the same places, among no pieces and among 2, 4 and 8 times as many."""
+        usual, others = self.pieces or max(1, round(ClutteredTask.pieces_per_pixel * self.spec.width**2)), []
+        for pieces in sorted({0, 2 * usual, 4 * usual, 8 * usual} - {self.pieces}):
+            others.append(copy.copy(self))
+            others[-1].settings = self.settings.model_copy(update={"clutter": pieces})
+        return others
 
     def objects(self, sprites: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         """The squares to paste, and the side `(batch, 1)` of the object in each one's top left corner."""
@@ -35,7 +51,7 @@ class ClutteredTask(Task):
         canvas = sprites.new_zeros((len(rows), self.spec.channels, size, size))
         own = torch.arange(len(rows), device=rows.device)[:, None]
         paste(canvas, sprites, own, torch.zeros_like(corner), corner, sprites.shape[-1])
-        if count := round(self.pieces_per_pixel * size * size):
+        if count := self.pieces:
             total, donor_side = len(items.images), items.images.shape[-1]
             others = (rows[:, None] + 1 + draws.integers(max(1, total - 1), count)) % total
             cuts = draws.integers(donor_side - PIECE + 1, 2 * count).view(-1, count, 2)

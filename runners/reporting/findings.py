@@ -9,11 +9,13 @@ from scipy import stats
 from ..store.chance import LEVEL, clearly_ahead
 from ..store.folder import CONFIG
 from ..store.verdicts import too_few
+from .curves import cheapest_match
 from .published import published
-from .results import Board, Row
+from .results import ACCURACY, Board, Row
 from .tables import compact, milliseconds
 
 _SPELT_OUT = 5
+_FAR_BEHIND = 0.2
 _TESTS = "the spread of seeds (Welch's t-test) and the chance of {:,} test scenes (a paired test), at 5%"
 
 
@@ -76,6 +78,27 @@ def _least(rows: list[Row], metric: str, claim: Callable[[float], str]) -> list[
     ]
 
 
+def _saving(board: Board, rows: list[Row]) -> list[str]:
+    """What glimpses save against the most accurate agent that sees the whole image. `rows` are best first."""
+    whole = [row for row in rows if row.mean("flops") and row.mean("glimpses") is None]
+    looking = [row for row in rows if row.mean("flops") and row.mean("glimpses") is not None]
+    if not whole or not looking:
+        return []
+    rival, spent = whole[0], whole[0].mean("flops") or 0.0
+    target = f"{rival.label}'s " + (
+        f"CER of {1 - rival.accuracy:.1%}" if board.ranked_by == "cer" else f"{rival.accuracy:.1%}"
+    )
+    matches = [(cost, row) for row in looking if (cost := cheapest_match(row, rival.accuracy))]
+    if not matches:
+        return [f"No glimpse agent reaches {target} at any point of its curve."]
+    cost, row = min(matches, key=lambda match: match[0])
+    saving = f"{spent / cost:.1f} times fewer" if cost < spent else "no fewer"
+    return [
+        f"At equal accuracy, {row.label} needs {saving} FLOPs: its curve reaches {target} "
+        f"at {compact(cost)}, against {compact(spent)}."
+    ]
+
+
 def findings(board: Board) -> list[str]:
     """Yardsticks, and rows that may be no better than the commonest answer, win nothing."""
     rows = sorted((row for row in board.rows if row.contends), key=lambda row: row.accuracy, reverse=True)
@@ -87,6 +110,7 @@ def findings(board: Board) -> list[str]:
     able = [row for row in able if row.record.rule != "no policy"]
     return [
         *_accuracy(board, rows),
+        *_saving(board, able),
         *_least(able, "flops", lambda flops: f"the cheapest, at {compact(flops)} FLOPs"),
         *_least(able, "onnx_ms", lambda ms: f"the fastest under ONNX Runtime, at {milliseconds(ms)} ms"),
     ]
@@ -129,6 +153,41 @@ def _overfitting(row: Row) -> str | None:
     return next(filter(None, (result.record.overfitting for result in row.results)), None)
 
 
+def _failed_seeds(board: Board, row: Row) -> str | None:
+    """A seed has failed if it made less than half of the best seed's gain over chance, and is far behind."""
+    measures = [
+        (
+            ACCURACY,
+            board.shared("majority_characters") or 0.0,
+            "of characters right" if board.sequence else "accuracy",
+        ),
+        ("balanced_accuracy", 1 / len(board.labels) if board.labels else 0.0, "balanced accuracy"),
+        ("on_target", 0.0, "on target"),
+    ]
+    failed = {}
+    for metric, chance, name in measures:
+        seeds = {
+            c.seed: value for _, c, record in row.results if (value := record.test.get(metric)) is not None
+        }
+        best = max(seeds.values(), default=0.0)
+        for seed, value in seeds.items():
+            if best - value > max(_FAR_BEHIND, (best - chance) / 2):
+                failed.setdefault(
+                    seed, f"seed {seed} failed, with {value:.0%} {name} against the best seed's {best:.0%}"
+                )
+    return "; ".join(failed.values()) + ". The row's means hide this." if failed else None
+
+
+def _stress(board: Board) -> Iterator[str]:
+    records = [record for row in board.rows for record in row.stress]
+    if records and len(records) < sum(
+        len(row.results) for row in board.rows if row.config.preset != "outside"
+    ):
+        yield "Some runs have not been through `glimpsegym stress`: run it on this folder again."
+    elif len({(record.test_fingerprint, record.side) for record in records}) > 1:
+        yield "These runs met different disturbed scenes: run `glimpsegym stress` on this folder again."
+
+
 def _of_rows(board: Board, say: Callable[[Row], str | None]) -> Iterator[str]:
     """Each row's note. Past the first few, the rows are only named."""
     said = [(row, note) for row in board.rows if (note := say(row))]
@@ -143,6 +202,7 @@ def cautions(board: Board) -> list[str]:
         *_hardware(board),
         *_unequal(board, "starts", lambda row: row.config.agent_settings.get("backbone") or "no backbone"),
         *_versions(board),
+        *_stress(board),
     ]
     if few := too_few(board.labels, board.scenes):
         notes.append(few)
@@ -151,4 +211,5 @@ def cautions(board: Board) -> list[str]:
     if shown := [row for row in board.rows if not row.contends]:
         notes.append(f"* Given the answer's place, so a yardstick and not a rival: {_named(shown)}.")
     notes += dict.fromkeys(f"† {figure.note}" for row in board.rows if (figure := published(row)))
+    notes += _of_rows(board, lambda row: _failed_seeds(board, row))
     return [*notes, *_of_rows(board, board.no_better), *_of_rows(board, _overfitting)]

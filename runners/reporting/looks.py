@@ -1,8 +1,7 @@
-"""Each row's colour and marker. An agent has the same in every report, and its variants get other colours."""
+"""Each row's colour and marker. An agent has the same in every report, and its variants get others."""
 
 import colorsys
 import itertools
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -39,6 +38,7 @@ LOOKS = {
     "ram-oracle": Look("#44AA99", ">"),
 }
 _SPARE = ("#EE3377", "#33BBEE", "#228833", "#A0714F", "#B266FF", "#99BB22", "#CC3311", "#5577AA")
+_SPARE_MARKERS = "*XP<>dph^vDso"
 _GOLDEN = 0.381966  # of a turn: each new hue falls in the widest gap
 
 
@@ -50,13 +50,12 @@ def _spare_colours() -> Iterator[str]:
 
 
 def looks(agents: Sequence[str]) -> list[Look]:
-    """For the rows of one board, given their agents. No two have one colour."""
-    spare, made = _spare_colours(), []
-    for place, agent in enumerate(agents):
-        if agent not in LOOKS:
-            made.append(Look(next(spare), "*dH"[zlib.crc32(agent.encode()) % 3]))
-        elif agent in agents[:place]:
-            made.append(Look(next(spare), LOOKS[agent].marker))
-        else:
-            made.append(LOOKS[agent])
-    return made
+    """For the rows of one board, given their agents. No two have one colour, nor one marker while there are
+    enough."""
+    taken = {LOOKS[agent].marker for agent in agents if agent in LOOKS}
+    markers = itertools.cycle(sorted(_SPARE_MARKERS, key=lambda marker: marker in taken))
+    colours = _spare_colours()
+    return [
+        LOOKS[agent] if agent in LOOKS and agent not in agents[:place] else Look(next(colours), next(markers))
+        for place, agent in enumerate(agents)
+    ]

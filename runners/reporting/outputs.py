@@ -20,7 +20,7 @@ def _entry(name: str, content: bytes) -> str:
     return f"{hashlib.sha256(content).hexdigest()} {name}"
 
 
-def _ours(folder: Path) -> dict[str, str]:
+def written_before(folder: Path) -> dict[str, str]:
     """The files that are as a report left them, by name, each with its entry in the ledger."""
     if not (folder / LEDGER).is_file():
         return {}
@@ -44,7 +44,7 @@ def _free_name(folder: Path, name: str, ours: Container[str]) -> str:
 def write_outputs(folder: Path, contents: Mapping[str, str | bytes]) -> dict[str, Path]:
     """Returns where each went. Our own files that no longer belong are removed."""
     try:
-        ours = _ours(folder)
+        ours = written_before(folder)
         places = {name: _free_name(folder, name, ours) for name in contents}
         files = {places[name]: as_bytes(data) for name, data in contents.items()}
         # Old and new entries both stand, so that a kill half way leaves every file known.

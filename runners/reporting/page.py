@@ -1,6 +1,7 @@
 """`report.html`: one file, with everything inside it."""
 
 import re
+import statistics
 from pathlib import Path
 
 import jinja2
@@ -9,7 +10,8 @@ from markupsafe import Markup
 from ...envs.registry import TASKS
 from ...envs.usage.console import command_line
 from ..store.config import RunConfig, with_settings
-from .figures import INK, Chart
+from ..store.verdicts import per_class
+from .figures import INK, Chart, line_keys
 from .findings import cautions, findings
 from .playback import playback
 from .results import Board, Row
@@ -25,6 +27,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters["breakable"] = lambda name: Markup(":<wbr>").join(name.split(":"))
+_templates.filters["tally"] = lambda mean: f"{mean:,.1f}".removesuffix(".0")
 
 
 def _inline(svg: str) -> Markup:
@@ -93,11 +96,23 @@ def _machines(rows: list[Row]) -> list[str]:
 
 
 def _classes(board: Board) -> dict[str, int]:
-    """The count of each class in the test scenes; of many, those that are read worst."""
+    """The count of each class in the test scenes, worst recall first."""
     record = next((row.record for row in board.rows if row.record.classes), board.rows[0].record)
     recalls = [row.recalls() for row in board.rows]
     worst = sorted(record.classes, key=lambda name: sum(shares.get(name, 0) for shares in recalls))
-    return {name: total for name, (_, total) in record.classes.items() if name in worst[:_MOST_CLASSES]}
+    return {name: record.classes[name][1] for name in worst[:_MOST_CLASSES]}
+
+
+def _errors(row: Row) -> dict[str, dict[str, float | None]]:
+    """Each class's misses, false alarms and precision, as means over the row's seeds."""
+    seeds = [per_class(result.record.classes, result.record.confusions) for result in row.results]
+
+    def mean(name: str, figure: str) -> float | None:
+        values = [seed[name][figure] for seed in seeds if seed.get(name, {}).get(figure) is not None]
+        return statistics.fmean(values) if values else None
+
+    figures = ("misses", "false_alarms", "precision")
+    return {name: {figure: mean(name, figure) for figure in figures} for name in row.record.classes}
 
 
 def _summary(board: Board) -> dict:
@@ -127,7 +142,10 @@ def page(
     sections = [
         _summary(board)
         | {
-            "charts": [(chart.caption, _inline(chart.bare)) for chart in drawn.values()],
+            "charts": {name: (chart.caption, _inline(chart.bare)) for name, chart in drawn.items()},
+            "front": any('id="front"' in chart.bare for chart in drawn.values()),
+            "lines": dict(line_keys(board)),
+            "errors": {row.label: _errors(row) for row in board.rows if row.record.labels},
             "classes": _classes(board),
             "playback": playback(board, _REPLAY_BYTES // len(boards)),
             "commands": commands(board),

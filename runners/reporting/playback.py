@@ -103,4 +103,12 @@ def playback(board: Board, budget: int) -> dict[str, Any]:
         for row, replay in board.replays
     ]
     shape = {"width": spec.width, "height": spec.height, "photo": photo, "sequence": spec.sequence}
-    return shape | {"agents": agents, "scenes": scenes}
+    steps = [step for scene in scenes for play in scene["plays"] for step in play["steps"]]
+    paths = any(agent["path"] for agent in agents)
+    shows = {  # what the key must explain
+        "path": paths,
+        "box": any(step["boxes"] for step in steps),
+        "wider": any(len(step["boxes"]) > 1 and "saw" in step for step in steps),
+        "haze": any("map" in step for step in steps),
+    }
+    return shape | {"agents": agents, "scenes": scenes, "shows": shows}

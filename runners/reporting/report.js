@@ -113,6 +113,8 @@ function replay(root, number) {
     [filter.value, chooser.value, slider.max, slider.value] = [state.filter, state.scene, last, state.step];
     chooser.disabled = play.disabled = slider.disabled = !scene;
     root.querySelector("output").textContent = scene ? `${state.step} of ${last}` : "";
+    const wrong = scene && state.filter !== "all" ? data.agents.filter((_, index) => scene.plays[index].answer !== scene.label) : [];
+    root.querySelector(".culprits").textContent = wrong.length ? `Wrong here: ${wrong.map(({ name }) => name).join(", ")}` : "";
     players.replaceChildren(...(scene
       ? data.agents.map((_, index) => player(data, scene, index, state.step))
       : [make("p", {}, "There is no such scene among those kept.")]));
@@ -133,8 +135,10 @@ function replay(root, number) {
     timer = setInterval(() => show({ step: state.step + 1 }), 700);
     show({ step: state.step < Number(slider.max) ? state.step : 1 });
   });
-  filter.addEventListener("change", () => choose({ filter: filter.value }));
-  chooser.addEventListener("change", () => choose({ scene: Number(chooser.value), step: opening }));
+  // A mistake shows only once the agents have answered.
+  const first = (kind) => (kind === "all" ? opening : Infinity);
+  filter.addEventListener("change", () => choose({ filter: filter.value, step: filter.value === "all" ? state.step : Infinity }));
+  chooser.addEventListener("change", () => choose({ scene: Number(chooser.value), step: first(state.filter) }));
   slider.addEventListener("input", () => choose({ step: Number(slider.value) }));
   addEventListener("pageshow", () => show({}));
   show({});
@@ -150,12 +154,22 @@ document.querySelectorAll("table.results").forEach(sortable);
 document.querySelectorAll(".plots").forEach(legend);
 const replays = [...document.querySelectorAll(".replay")].map(replay);
 
+// Focus must not land under a table's fixed first column, nor half outside the legend.
+addEventListener("focusin", ({ target }) => {
+  const [table, cell] = [target.closest(".scroll"), target.closest("th")];
+  if (!target.matches(":focus-visible")) return;
+  if (table && cell?.cellIndex) {
+    table.style.scrollPaddingLeft = `${cell.parentNode.cells[0].offsetWidth}px`;
+    cell.scrollIntoView({ block: "nearest", inline: "nearest" });
+  } else if (target.closest(".legend")) target.scrollIntoView({ block: "nearest" });
+});
+
 // The arrows move the replay that is most in view, unless they are scrolling a table.
 addEventListener("keydown", (event) => {
   const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   const [seen] = replays.filter(({ root }) => onScreen(root) > 0).sort((a, b) => onScreen(b.root) - onScreen(a.root));
   const chosen = replays.find(({ root }) => root.contains(event.target) && onScreen(root) > 0) ?? seen;
-  if (!by || !chosen || event.altKey || event.ctrlKey || event.metaKey || event.target.matches(".scroll")) return;
+  if (!by || !chosen || event.altKey || event.ctrlKey || event.metaKey || event.target.closest(".scroll")) return;
   event.preventDefault();
   chosen.move(by);
 });

@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -12,9 +13,11 @@ import torch
 from scipy import stats
 
 from ...attention import digest
+from ...envs.usage.errors import UsageError
 from ..store.config import RunConfig, with_settings
 from ..store.records import Record
 from ..store.replay import Replay, load_replay
+from ..store.stress import StressRecord, read_stress
 from ..store.verdicts import Classes, against_commonest
 from .looks import LOOKS, Look, looks
 from .reading import Result
@@ -95,6 +98,15 @@ class Row:
         kept = [shares for shares in seeds if shares is not None]
         return np.mean(kept, 0) if len(kept) == len(self.results) else None
 
+    @cached_property
+    def stress(self) -> list[StressRecord]:
+        """Of the seeds that have been through `stress`."""
+        records = []
+        for result in self.results:
+            with suppress(UsageError):  # reading the study has named it as damaged
+                records.append(read_stress(result.folder))
+        return [record for record in records if record]
+
     def confusions(self) -> Counter[tuple[str, str]] | None:
         """Counts of true symbol and answer over all seeds. Lists that were cut short cannot be added."""
         records = [result.record for result in self.results]
@@ -122,6 +134,8 @@ class Board:
 
     title: str
     rows: list[Row]
+    columns: Sequence[str] = ()
+    """Those that the user chose for its tables."""
 
     @property
     def sequence(self) -> bool:
@@ -212,12 +226,14 @@ def _told_apart(names: list[str], *details: list[str]) -> list[str]:
 
 
 def _common(results: list[Result]) -> set[tuple[str, str]]:
-    """The settings that were typed for all of them."""
-    return set.intersection(*(set(result.config.overrides.items()) for result in results))
+    """The settings that were typed for all of them. A policy from outside has none, and changes nothing."""
+    trained = [result for result in results if result.config.preset != "outside"] or results
+    return set.intersection(*(set(result.config.overrides.items()) for result in trained))
 
 
 def _title(results: list[Result]) -> str:
-    config, common = results[0].config, _common(results)
+    config = next((r.config for r in results if r.config.preset != "outside"), results[0].config)
+    common = _common(results)
     pairs = (pair for pair in config.overrides.items() if pair in common and pair[0].startswith("task."))
     return " ".join([config.task_title, *(f"{key.removeprefix('task.')}={value}" for key, value in pairs)])
 
@@ -257,7 +273,7 @@ def in_order(results: list[Result]) -> list[Result]:
     )
 
 
-def boards(results: list[Result]) -> list[Board]:
+def boards(results: list[Result], columns: Sequence[str] = ()) -> list[Board]:
     groups = _grouped(results, lambda r: (r.record.test_fingerprint, r.record.scenes, r.config.fingerprint))
     titles = _told_apart(
         list(map(_title, groups)),
@@ -265,4 +281,4 @@ def boards(results: list[Result]) -> list[Board]:
         [f"test data {group[0].record.test_fingerprint[:6]}" for group in groups],
         [f"training data {group[0].config.fingerprint[-6:]}" for group in groups],
     )
-    return [Board(title, _rows(group)) for title, group in zip(titles, groups, strict=True)]
+    return [Board(title, _rows(group), columns) for title, group in zip(titles, groups, strict=True)]

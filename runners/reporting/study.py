@@ -2,22 +2,25 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from ...envs.usage.console import printable
+from ...envs.usage.console import notice, printable
 from ...envs.usage.errors import UsageError
 from ..scoring import pictures
-from ..store.folder import CONFIG, LOCK, slug
+from ..store.folder import CONFIG, LOCK, STRESS, RunFolder, slug
 from ..store.replay import Replay
+from ..store.stress import read_stress
 from . import tables
 from .figures import charts
 from .findings import cautions, findings
-from .outputs import PAGE, write_outputs
+from .latex import latex
+from .outputs import PAGE, write_outputs, written_before
 from .page import page, summary_html
 from .playback import data_url, encoded
 from .reading import Result, read_results, run_folders
@@ -29,7 +32,14 @@ _PICTURED_AGENTS, _PICTURED_SCENES = 10, 5
 class Study:
     """Every finished run in a folder. It prints as its tables, and a notebook shows its pictures too."""
 
-    def __init__(self, path: str | os.PathLike[str], failures: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        failures: Mapping[str, str] | None = None,
+        *,
+        columns: str | Sequence[str] | None = None,
+    ) -> None:
+        chosen = tables.chosen_columns(columns or ())
         self.path = Path(path)
         self.page = self.path / PAGE
         """Where `report` writes the page: under another name, if a file of the user's has this one."""
@@ -38,14 +48,14 @@ class Study:
         if (self.path / CONFIG).exists():
             raise UsageError(f"{self.path} is a single run: give the folder that holds it")
         found, problems = read_results(self.path)
-        self.problems = problems
+        self.problems = [*problems, *_damaged_trials(found)]
         """What is wrong with each damaged run."""
         if not found:
             raise UsageError(
                 f"there are no finished runs in {self.path}: make some with `glimpsegym compare --out`"
             )
         found = in_order(found)
-        self._boards = boards(found)
+        self._boards = boards(found, chosen)
         self.results = list(map(_flat, found))
         """The contents of `results.json`: one object per run."""
 
@@ -67,19 +77,22 @@ class Study:
             self._boards, [data_url(pictures.side_by_side(*_pictured(board))) for board in self._boards]
         )
 
-    def _write(self) -> None:
-        drawn = list(map(charts, self._boards))
+    def _write(self, pdf: bool) -> None:
+        pdf = pdf or any(name.endswith(".pdf") for name in written_before(self.path))  # a paper may use them
+        drawn = [charts(board, pdf) for board in self._boards]
+        labels = [f"{board.title}-{n + 1}" if n else board.title for n, board in enumerate(self._boards)]
         files: dict[str, str | bytes] = {
             "results.json": json.dumps(self.results, indent=1),
             "results.csv": tables.spreadsheet(self.results),
             "results.md": "\n".join(map(_markdown, self._boards)),
-            "results.tex": "\n".join(tables.latex(board, cautions(board)) for board in self._boards),
+            "results.tex": "\n".join(map(latex, self._boards, map(cautions, self._boards), labels)),
             "replay.gif": pictures.animation(*_pictured(self._boards[0])),
             PAGE: page(self.path.resolve().name, self._boards, drawn, self.failures, self.problems),
         }
         for number, (board, made) in enumerate(zip(self._boards, drawn, strict=True)):
             suffix = f"-{number + 1}-{slug(board.title)}" if number else ""
             files |= {f"figures/{name}{suffix}.svg": chart.with_legend for name, chart in made.items()}
+            files |= {f"figures/{name}{suffix}.pdf": chart.pdf for name, chart in made.items() if pdf}
             files[f"glimpses{suffix}.png"] = encoded(pictures.side_by_side(*_pictured(board)), "png")
         self.page = write_outputs(self.path, files)[PAGE]
 
@@ -94,6 +107,22 @@ def _markdown(board: Board) -> str:
         tables.markdown_text(printable(text)) for text in (board.title, *findings(board), *cautions(board))
     )
     return f"## {title}\n\n{tables.markdown(board)}\n{' '.join(notes)}\n"
+
+
+def _damaged_trials(results: list[Result]) -> Iterator[str]:
+    for folder, *_ in results:
+        try:
+            read_stress(folder)
+        except UsageError:
+            notice(problem := f"{folder.path / STRESS} is damaged: run `glimpsegym stress` again")
+            yield problem
+
+
+def _trials(folder: RunFolder) -> list[dict[str, Any]]:
+    with suppress(UsageError):  # reading the study has named it as damaged
+        if record := read_stress(folder):
+            return [trial.model_dump() | {"scenes": record.scenes} for trial in record.trials]
+    return []
 
 
 def _flat(result: Result) -> dict[str, Any]:
@@ -115,6 +144,7 @@ def _flat(result: Result) -> dict[str, Any]:
                 "confusions",
             },
         ),
+        "stress": _trials(folder),
         "recalls": {name: right / total for name, (right, total) in record.classes.items()},
     }
 
@@ -132,8 +162,16 @@ def check_outputs(folder: Path) -> None:
         raise UsageError(f"{folder} is not a study and is not empty: choose another --out")
 
 
-def report(folder: str | os.PathLike[str], failures: Mapping[str, str] | None = None) -> Study:
-    """Writes `report.html`, the tables, figures and pictures for the finished runs in `folder`."""
-    study = Study(folder, failures)
-    study._write()
+def report(
+    folder: str | os.PathLike[str],
+    failures: Mapping[str, str] | None = None,
+    *,
+    columns: str | Sequence[str] | None = None,
+    pdf: bool = False,
+) -> Study:
+    """Writes `report.html`, the tables, figures and pictures for the finished runs in `folder`.
+
+    `columns` chooses those of the tables, and `pdf` adds the figures as PDF."""
+    study = Study(folder, failures, columns=columns)
+    study._write(pdf)
     return study

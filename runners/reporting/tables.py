@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rich import box
@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...envs.usage.console import printable
+from ...envs.usage.errors import unknown
 from ..store.cells import UTF8_MARK, csv_text
 from .published import published
 from .results import ACCURACY, Board, Row, interval
@@ -30,6 +31,23 @@ class Column(NamedTuple):
     def numeric(self) -> bool:
         return any(cell.value is not None for cell in self.cells)
 
+
+_KEYS = (
+    *("agent", "cer", "characters", "accuracy", "majority", "balanced", "auc", "validation", "calibration"),
+    *("published", "iou", "on_target", "glimpses", "values_read", "flops", "parameters", "onnx_ms"),
+    *("torch_ms", "steps", "seeds", "supervision", "rule"),
+)
+_SAME = {
+    "whole": "accuracy",
+    "sequence_accuracy": "accuracy",
+    "character_accuracy": "characters",
+    "majority_accuracy": "majority",
+    "balanced_accuracy": "balanced",
+    "calibration_error": "calibration",
+    "latency_ms": "torch_ms",
+}
+
+_NESTED = ("curve", "per_class")  # metrics that are no column of a spreadsheet, even where they are None
 
 Form = Callable[[float], str]
 percent: Form = "{:.2%}".format
@@ -75,15 +93,13 @@ def _steps(row: Row) -> Cell:
     return number(statistics.fmean(result.record.steps for result in row.results) or None, "{:,.0f}".format)
 
 
-def columns(board: Board) -> list[Column]:
-    """The columns that have something to show."""
+def _every_column(board: Board) -> list[Column]:
     unit = "symbols" if board.sequence else "classes"
     makers: list[tuple[str, str, Callable[[Row], Cell]]] = [
         ("agent", "", lambda row: Cell(row.label if row.contends else f"{row.label}*"))
     ]
     if board.sequence:
         makers.append(("CER", "the edits that would mend the answers, per true character", _share("cer")))
-    if board.sequence and board.ranked_by != "cer":
         makers.append(("characters", "the share of a label's characters that are right", _share(ACCURACY)))
     makers += [
         (
@@ -112,12 +128,19 @@ def columns(board: Board) -> list[Column]:
             "choose settings by it",
             _mean(board.ranked_by, percent, "validation"),
         ),
+        (
+            "calibration",
+            "the mean gap between confidence and accuracy: 0 is best",
+            _mean("calibration_error", "{:.3f}".format),
+        ),
         ("published", "a paper's own figure", _published),
         (
             "IoU",
             "the overlap of the agent's box, or last window, with the true box",
             _share("iou", "{:.2f}".format),
         ),
+        ("on target", "the share of symbols inside the window that gave the answer", _share("on_target")),
+        ("glimpses", "taken per image, the opening one included", _mean("glimpses", "{:.1f}".format)),
         ("values read", "input values that the network gets, per image", _mean("values_read", compact)),
         ("FLOPs", "arithmetic per image", _mean("flops", compact)),
         ("parameters", "the network's size", _mean("parameters", compact)),
@@ -132,11 +155,36 @@ def columns(board: Board) -> list[Column]:
         ("supervision", "what it learned from", lambda row: Cell(row.record.supervision)),
         ("rule", "how it learned", lambda row: Cell(row.record.rule)),
     ]
-    made = (Column(name, meaning, list(map(make, board.rows))) for name, meaning, make in makers)
-    return [column for column in made if any(cell.text != "-" for cell in column.cells)]
+    return [Column(name, meaning, list(map(make, board.rows))) for name, meaning, make in makers]
 
 
-def _lines(table: list[Column], escape: Callable[[str], Any]) -> list[list[Any]]:
+def _key(name: str) -> str:
+    key = re.sub(r"[\s-]+", "_", name.strip().lower())
+    return _SAME.get(key, key)
+
+
+def chosen_columns(names: str | Sequence[str]) -> list[str]:
+    """Columns as a user names them: by their headers or their metrics, in any letter case."""
+    names = names.split(",") if isinstance(names, str) else names
+    keys = list(dict.fromkeys(map(_key, filter(str.strip, names))))
+    for key in keys:
+        if key not in _KEYS:
+            raise unknown("column", key, _KEYS)
+    return keys
+
+
+def columns(board: Board, usual: Sequence[str] = ()) -> list[Column]:
+    """The agent, then the board's chosen columns, or else the `usual` ones, or else all. Those that have
+    nothing to show are left out."""
+    every = {_key(column.name): column for column in _every_column(board)}
+    # Characters in their places stand in for the edit distance that formats 1 and 2 did not record.
+    unasked = {"on_target", "characters"} if board.ranked_by == "cer" else {"on_target"}
+    keys = board.columns or [key for key in usual or every if key not in unasked]
+    shown = (every[key] for key in dict.fromkeys(["agent", *keys]) if key in every)
+    return [column for column in shown if any(cell.text != "-" for cell in column.cells)]
+
+
+def text_lines(table: list[Column], escape: Callable[[str], Any]) -> list[list[Any]]:
     """The header, then each row."""
     texts = ([column.name, *(cell.text for cell in column.cells)] for column in table)
     return [[escape(printable(text)) for text in line] for line in zip(*texts, strict=True)]
@@ -159,7 +207,7 @@ def terminal(board: Board, width: int) -> list[Table]:
         table = Table(
             box=box.SIMPLE_HEAD, padding=(0, 1), collapse_padding=True, pad_edge=False, show_edge=False
         )
-        header, *lines = _lines(part, Text)
+        header, *lines = text_lines(part, Text)
         for name, column in zip(header, part, strict=True):
             table.add_column(name, justify="right" if column.numeric else "left", overflow="fold")
         for line in lines:
@@ -174,52 +222,20 @@ def markdown_text(text: str) -> str:
 
 def markdown(board: Board) -> str:
     table = columns(board)
-    header, *lines = _lines(table, markdown_text)
+    header, *lines = text_lines(table, markdown_text)
     rule = ["--:" if column.numeric else "---" for column in table]
     return "".join(f"| {' | '.join(line)} |\n" for line in (header, rule, *lines))
-
-
-_LATEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    | {"†": r"\dag{}"}
-)
-
-
-def latex(board: Board, notes: list[str]) -> str:
-    """It needs the booktabs package. The `notes` go into its caption."""
-    table, caption = columns(board), " ".join([f"{board.title}.", *notes])
-    header, *lines = (
-        " & ".join(line) + r" \\" for line in _lines(table, lambda text: text.translate(_LATEX))
-    )
-    layout = "".join("r" if column.numeric else "l" for column in table)
-    body = [
-        rf"\begin{{tabular}}{{{layout}}}",
-        r"\toprule",
-        header,
-        r"\midrule",
-        *lines,
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{printable(caption).translate(_LATEX)}}}",
-            *body,
-            r"\end{table}",
-            "",
-        ]
-    )
 
 
 def spreadsheet(runs: list[dict[str, Any]]) -> str:
     """One line per run."""
 
     def flat(run: dict[str, Any]) -> dict[str, Any]:
-        cells = {name: value for name, value in run.items() if not isinstance(value, dict | list)}
+        cells = {
+            name: value
+            for name, value in run.items()
+            if not isinstance(value, dict | list) and name not in _NESTED
+        }
         cells["settings"] = " ".join(f"{key}={value}" for key, value in run["settings"].items())
         return cells | {
             f"validation_{name}": run["validation"].get(name)

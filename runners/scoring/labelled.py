@@ -15,7 +15,7 @@ from ...envs.own.task import OwnImages
 from ...envs.scenes import Scenes
 from ...envs.task import FrozenScenes, batch_size
 from ...envs.usage.console import notice, printable
-from ..store.replay import Replay
+from ..store.replay import Replay, names_of
 from .metrics import Scoreboard
 from .reader import Reader
 
@@ -72,10 +72,10 @@ def score_lines(reader: Reader, task: OwnImages, scenes: FrozenScenes) -> Scoreb
 
 def wrong_lines(reader: Reader, task: OwnImages, scenes: FrozenScenes, most: int) -> list[Replay]:
     found = []
-    for _, replay in read_lines(reader, task, scenes):
+    for positions, replay in read_lines(reader, task, scenes):
         wrong = [row for row in range(replay.size) if replay.answer(row) != replay.label(row)][:most]
         if wrong:
-            found.append(replay.take(torch.tensor(wrong)))
+            found.append(replay.take(torch.tensor(wrong))._replace(names=names_of(scenes, positions[wrong])))
         if not (most := most - len(wrong)):
             break
     return found

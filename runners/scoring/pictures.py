@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -22,7 +23,7 @@ from .looking import sees_all
 
 _GAP, _LINE, _TILE, _CAPTION = 8, 22, 80, 420  # pixels
 _SHEET = 1600  # the most pixels across a contact sheet
-_RIGHT, _WRONG, _PLAIN = "#006B4F", "#B34700", "#222222"
+_RIGHT, WRONG, _PLAIN = "#006B4F", "#B34700", "#222222"
 _HAZE = 120  # of 255: the heat map at its strongest, through which the scene still shows
 
 
@@ -145,34 +146,53 @@ def _panel(replay: Replay, row: int, steps: int | None) -> Image.Image:
     if steps and steps < step_count(replay, row):
         caption, colour = belief(replay, row, steps - 1)[0] + "…", _PLAIN
     elif label:
-        caption, colour = (
-            (f"{answer} ✓", _RIGHT) if answer == label else (f"{answer} ✗ truly {label}", _WRONG)
-        )
+        caption, colour = (f"{answer} ✓", _RIGHT) if answer == label else (f"{answer} ✗ truly {label}", WRONG)
     else:
         caption, colour = answer, _PLAIN
-    caption = printable(caption)
-    width = max(picture.width, min(_CAPTION, round(_font().getlength(caption)) + 4))
-    panel = Image.new("RGB", (width, picture.height + _LINE), "white")
+    return captioned(picture, [caption], colour)
+
+
+def captioned(picture: Image.Image, lines: Sequence[str], colour: str = _PLAIN) -> Image.Image:
+    """The picture over some lines of text, of which the first has the `colour`."""
+    lines = list(map(printable, lines))
+    width = max([picture.width, *(min(_CAPTION, round(_font().getlength(line)) + 4) for line in lines)])
+    panel = Image.new("RGB", (width, picture.height + _LINE * len(lines)), "white")
     panel.paste(picture)
-    ImageDraw.Draw(panel).text((2, picture.height + 3), caption, colour, _font())
+    for place, line in enumerate(lines):
+        at = 2, picture.height + 3 + place * _LINE
+        ImageDraw.Draw(panel).text(at, line, _PLAIN if place else colour, _font())
     return panel
+
+
+def title_lines(title: str, width: int) -> list[str]:
+    """A row's whole name in lines of `width` characters, broken before its settings where that can be."""
+    lines = [""]
+    for part in re.split(r"(?=[: ])", printable(title)):
+        if lines[-1] and len(lines[-1] + part) > width:
+            lines.append("")
+        lines[-1] += part
+    return [line[start : start + width] for line in lines for start in range(0, len(line), width)]
 
 
 def _grid(panels: Sequence[Image.Image], columns: int, titles: Sequence[str] = ()) -> Image.Image:
     width, height = (max(panel.size[axis] for panel in panels) + _GAP for axis in (0, 1))
-    top = _GAP + _LINE * bool(titles)
+    headings = [title_lines(title, max(1, width // 9)) for title in titles]
+    top = _GAP + _LINE * max(map(len, headings), default=0)
     sheet = Image.new("RGB", (_GAP + columns * width, top + -(-len(panels) // columns) * height), "white")
     for place, panel in enumerate(panels):
         sheet.paste(panel, (_GAP + place % columns * width, top + place // columns * height))
-    for place, title in enumerate(titles):
-        ImageDraw.Draw(sheet).text((_GAP + place * width, _GAP), title[: width // 9], _PLAIN, _font())
+    for place, lines in enumerate(headings):
+        ImageDraw.Draw(sheet).text((_GAP + place * width, _GAP), "\n".join(lines), _PLAIN, _font())
     return sheet
+
+
+def in_rows(panels: Sequence[Image.Image]) -> Image.Image:
+    return _grid(panels, min(len(panels), max(1, _SHEET // (max(panel.width for panel in panels) + _GAP))))
 
 
 def contact_sheet(replay: Replay, count: int = 12) -> Image.Image:
     """One agent on several scenes."""
-    panels = [_panel(replay, row, None) for row in range(min(count, replay.size))]
-    return _grid(panels, min(len(panels), max(1, _SHEET // (max(panel.width for panel in panels) + _GAP))))
+    return in_rows([_panel(replay, row, None) for row in range(min(count, replay.size))])
 
 
 def side_by_side(replays: Mapping[str, Replay], rows: Sequence[int], steps: int | None = None) -> Image.Image:

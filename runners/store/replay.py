@@ -11,6 +11,7 @@ from torch import Tensor
 from ...agents.base import Agent, Trace
 from ...attention import Sensor, pixels
 from ...envs.drawing import zoom_to_fit
+from ...envs.own.task import OwnImages
 from ...envs.scenes import Scenes, TaskSpec
 from ...envs.task import FrozenScenes, batch_size
 from .folder import REPLAY, RunFolder, under
@@ -26,6 +27,8 @@ class Replay(NamedTuple):
     trace: Trace
     zoom: tuple[float, float] = (2.0, 2.0)
     """The sensor's, which places the wider scales."""
+    names: tuple[str, ...] = ()
+    """Each scene's file or number, where that is kept."""
 
     @property
     def size(self) -> int:
@@ -46,7 +49,8 @@ class Replay(NamedTuple):
     def take(self, rows: Tensor) -> "Replay":
         parts = {name: part[rows] for name, part in _tensors(self.trace).items()}
         trace = Trace(**parts, glimpses=[seen[rows] for seen in self.trace.glimpses])
-        return self._replace(scenes=self.scenes.take(rows), trace=trace)
+        names = tuple(self.names[row] for row in rows.tolist() if self.names)
+        return self._replace(scenes=self.scenes.take(rows), trace=trace, names=names)
 
 
 def _tensors(trace: Trace) -> dict[str, Any]:
@@ -123,7 +127,14 @@ def mistakes(agent: Agent, scenes: FrozenScenes, most: int, right: Tensor | None
     wrong = (right == 0).nonzero()[:, 0]
     if not len(wrong):
         return replay_of(agent, scenes.take(slice(1))).take(wrong)
-    return replay_of(agent, scenes.take(_choose(scenes, wrong, most)))
+    chosen = _choose(scenes, wrong, most)
+    return replay_of(agent, scenes.take(chosen))._replace(names=names_of(scenes, chosen))
+
+
+def names_of(scenes: FrozenScenes, positions: Tensor) -> tuple[str, ...]:
+    """The files of some test scenes, or else their numbers."""
+    files = scenes.task.files("test") if isinstance(scenes.task, OwnImages) else None
+    return tuple(files[row] if files else f"test scene {row}" for row in scenes.rows[positions].tolist())
 
 
 def kept_size(spec: TaskSpec) -> tuple[int, int]:
@@ -143,7 +154,7 @@ def save_replay(folder: RunFolder, replay: Replay, name: str = REPLAY) -> None:
     tensors |= {
         f"glimpses/{turn}": (255 * seen).round().byte() for turn, seen in enumerate(replay.trace.glimpses)
     }
-    folder.write_tensors(name, tensors, {"zoom": replay.zoom})
+    folder.write_tensors(name, tensors, {"zoom": replay.zoom, "names": replay.names})
 
 
 def load_replay(folder: RunFolder, spec: TaskSpec, name: str = REPLAY) -> Replay:
@@ -160,4 +171,5 @@ def load_replay(folder: RunFolder, spec: TaskSpec, name: str = REPLAY) -> Replay
                 symbols.shape[-1] != spec.slots or (symbols != symbols.clamp(0, spec.end)).any()
             ):
                 raise ValueError("its labels are not this run's")
-        return Replay(spec, scenes, trace, tuple(notes["zoom"])).take(_in_turn(scenes.labels))
+        names = tuple(map(str, notes.get("names", ())))
+        return Replay(spec, scenes, trace, tuple(notes["zoom"]), names).take(_in_turn(scenes.labels))

@@ -14,6 +14,7 @@ from glimpsegym.agents.ram import Ram
 from glimpsegym.attention import Photos, to_windows
 from glimpsegym.envs import (
     FlatGlimpseEnv,
+    FlatGlimpseVectorEnv,
     GlimpseEnv,
     GlimpseVectorEnv,
     Scenes,
@@ -184,3 +185,18 @@ def test_the_flat_adapter_passes_the_checker_of_stable_baselines(marks):
     with warnings.catch_warnings(action="error"):
         checker.check_env(env)
     assert len(env.observation_space.shape) == 1
+
+
+def test_the_flat_vector_form_plays_as_single_flat_environments_do(marks):
+    batched = FlatGlimpseVectorEnv(GlimpseVectorEnv(marks, 3))
+    singles = gymnasium.vector.SyncVectorEnv([lambda: FlatGlimpseEnv(GlimpseEnv(marks))] * 3)
+    assert (batched.observation_space, batched.action_space) == (
+        singles.observation_space,
+        singles.action_space,
+    )
+    np.testing.assert_array_equal(batched.reset(seed=4)[0], singles.reset(seed=4)[0])
+    batched.action_space.seed(0)
+    for _ in range(12):
+        actions = batched.action_space.sample()
+        for ours, theirs in zip(batched.step(actions)[:4], singles.step(actions)[:4], strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-6)

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from glimpsegym.attention import Photos
 from glimpsegym.envs import Scenes, TaskSpec
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners.scoring import pictures
+from glimpsegym.runners.scoring.mistakes import Mistake, sheet_of_mistakes
 from glimpsegym.runners.store.folder import RunFolder
 from glimpsegym.runners.store.replay import Replay, load_replay, mistakes, replay_of, sample, save_replay
 
@@ -114,3 +116,29 @@ def test_a_photos_windows_are_left_clear_and_enlarged_beside_it(photo, tmp_path)
     assert [(drawn[:, 512:] == shade).all(2).sum() >= 80 * 80 for shade in (11, 22, 33, 90)] == [1, 1, 1, 0]
     pictures.save_animation({"a": photo}, [0], tmp_path / "a.gif")
     assert Image.open(tmp_path / "a.gif").n_frames == 4
+
+
+@pytest.mark.parametrize(
+    ("deciding", "used", "cause"),
+    [
+        (2, 3, "looked and misread"),
+        (1, 3, "looked, but answered from elsewhere"),
+        (1, 2, "never looked there"),
+    ],
+)
+def test_a_mistake_says_whether_the_agent_looked_at_the_object(photo, deciding, used, cause, tmp_path):
+    photo.trace.boxes, photo.trace.used = photo.trace.windows[:, deciding, None], torch.tensor([used])
+    scenes = Scenes(
+        photo.scenes.images, photo.scenes.labels + 1, torch.tensor([[[410.0, 490, 40, 40], [0] * 4]])
+    )
+    spec = replace(photo.spec, alphabet=("a", "b"))
+    save_replay(RunFolder(tmp_path), photo._replace(spec=spec, scenes=scenes, names=("road/7.jpg",)))
+    (mistake,) = sheet_of_mistakes([load_replay(RunFolder(tmp_path), spec)]).info["mistakes"]
+    window = photo.trace.windows[0, deciding].tolist()
+    assert mistake == Mistake("road/7.jpg", "b", "a", 1.0, [[410, 490, 40, 40]], window, cause)
+
+
+def test_long_names_that_differ_at_their_end_keep_different_titles():
+    name = "scout:glimpses=4:tolerance=0.001:train.weight_decay=0.1"
+    lines = pictures.title_lines(name, 16)
+    assert "".join(lines) == name and max(map(len, lines)) <= 16 and lines[0] == "scout:glimpses=4"

@@ -1,6 +1,9 @@
 import pytest
+from matplotlib.figure import Figure
 
 from glimpsegym.runners import Study
+from glimpsegym.runners.reporting import figures
+from glimpsegym.runners.reporting.curves import sweeps
 from glimpsegym.runners.reporting.figures import charts, pareto_front
 from glimpsegym.runners.reporting.looks import looks
 from glimpsegym.runners.reporting.published import published
@@ -152,3 +155,53 @@ def test_no_two_rows_share_a_colour():
 
 def test_the_pareto_front_drops_what_is_dearer_and_no_better():
     assert pareto_front([(3, 0.9), (1, 0.5), (2, 0.5), (1, 0.4), (4, 0.8)]) == [(1, 0.5), (3, 0.9)]
+
+
+def test_an_agents_variants_differ_by_marker():
+    assert len({look.marker for look in looks(["soft", "ram", "ram", "ram", "cnn", "mine", "dram"])}) == 7
+
+
+def test_a_seed_that_failed_is_named(clone, text):
+    clone("ram", [0.9, 0.85], scores={"on_target": 0.98})
+    assert "failed" not in text()
+    clone("ram", [0.8], scores={"on_target": 0.0}, seed=2)
+    clone("cnn", [0.3, 0.9])
+    assert "ram: seed 2 failed, with 0% on target against the best seed's 98%" in (said := text())
+    assert "cnn: seed 0 failed, with 30% accuracy" in said
+
+
+def test_the_saving_is_read_from_the_curve_at_the_whole_image_agents_accuracy(clone, text):
+    def point(glimpses, accuracy):
+        scores = dict.fromkeys(("sequence_accuracy", "character_accuracy"), accuracy) | {"cer": None}
+        costs = {"glimpses": glimpses + 1, "flops": 100 * glimpses, "values_read": glimpses}
+        return {"settings": {"agent.glimpses": glimpses}} | scores | costs
+
+    clone("ram", [0.9], scores={"flops": 300, "curve": [point(1, 0.7), point(2, 0.8), point(3, 0.9)]})
+    clone("cnn", [0.8], scores={"flops": 1000})
+    assert "ram needs 5.0 times fewer FLOPs: its curve reaches cnn's 80.0% at 200" in text()
+    clone("soft", [0.95])
+    assert "No glimpse agent reaches soft's 95.0%" in text()
+
+
+def test_a_numeric_sweep_is_one_line_in_the_order_of_its_number(clone, tmp_path):
+    for steps, (patch, head) in enumerate([("12", "map"), ("4", "map"), ("8", "map"), ("6", "prior")]):
+        overrides = {"agent.patch": patch, "agent.head": head}
+        clone("ram", [0.9], overrides=overrides, agent_settings={"n": steps})
+    (board,) = Study(tmp_path)._boards
+    assert [[row.config.overrides["agent.patch"] for row in rows] for rows in sweeps(board)] == [
+        ["4", "8", "12"]
+    ]
+    assert 'id="sweep"' in charts(board)["flops"].bare
+
+
+def test_the_opening_glance_is_not_plotted_as_a_wrong_answer(clone, tmp_path):
+    clone("ram", [0.9], by_glimpse=[0.0, 0.8, 0.9])
+    figures._by_glimpse(axes := Figure().add_subplot(), Study(tmp_path)._boards[0])
+    assert axes.lines[0].get_xydata().tolist() == [[2, 0.8], [3, 0.9]]
+
+
+def test_a_policy_from_outside_renames_no_row(clone, tmp_path):
+    clone("soft", [0.9])
+    clone("ram", [0.9])
+    clone("cnn", [0.5], agent="ppo", preset="outside", overrides={})
+    assert [row.label for row in Study(tmp_path)._boards[0].rows] == ["soft", "ram", "ppo"]

@@ -1,14 +1,16 @@
 """The report in a browser, as a user meets it."""
 
+import json
 import shlex
 import shutil
+from itertools import pairwise
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from glimpsegym.envs import from_tensors
-from glimpsegym.runners import Study, report, train
+from glimpsegym.runners import Study, report, stress, train
 
 pytestmark = pytest.mark.slow
 sync_api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
@@ -163,8 +165,64 @@ def test_two_tasks_of_text_and_of_photos_without_boxes(tmp_path, visit):
         text.locator("mark").count() > 0 and "on 8 validation scenes" in text.locator(".charts").inner_text()
     )
     assert "has no boxes" in photo.inner_text() and text.locator(".looking").count() == 1
+    assert "haze" not in (key := photo.inner_text()) and "numbered boxes" in key and "dashed boxes" not in key
+    photo.locator("[name=step]").press("Home")
+    assert photo.locator(".player text").count() <= 1
+    photo.locator("[name=step]").press("End")
     numbers = photo.locator(".player text").all_text_contents()
     assert numbers and numbers == photo.locator(".saw span").all_text_contents()
+
+
+def test_a_mistake_opens_on_its_last_step_and_names_who_was_wrong(study, visit):
+    page = visit(study)
+    page.locator("[name=step]").press("Home")
+    page.locator("[name=filter]").select_option("wrong")
+    for index in (0, 2):
+        page.locator("[name=scene]").select_option(index=index)
+        step, _, last = page.locator("output").inner_text().split()
+        wrong = page.locator(".player:has(.wrong) figcaption").all_inner_texts()
+        assert step == last and page.locator(".culprits").inner_text() == f"Wrong here: {', '.join(wrong)}"
+
+
+def test_on_a_phone_focus_stays_in_sight_and_the_arrows_scroll_a_table(study, visit):
+    page = visit(study, 390)
+    buttons, step = page.locator(".results th button"), page.locator("output").inner_text()
+    buttons.last.focus()
+    for _ in range(buttons.count() - 2):
+        page.keyboard.press("Shift+Tab")
+        assert page.evaluate(
+            """() => {
+                const { left, right, top, bottom } = document.activeElement.getBoundingClientRect();
+                const at = (x) => document.elementFromPoint(x, (top + bottom) / 2) === document.activeElement;
+                return at(left + 2) && at(right - 2);
+            }"""
+        )
+    page.locator(".replay").evaluate("node => node.scrollIntoView({block: 'end'})")
+    buttons.nth(1).focus()
+    page.keyboard.press("ArrowRight")
+    page.wait_for_function("() => document.querySelector('.scroll').scrollLeft > 20")
+    assert page.locator("output").inner_text() == step
+
+
+def test_the_charts_of_cost_confidence_and_stress_with_a_failed_seed(marks, tmp_path, visit):
+    for seed in (0, 1):
+        settings = {"agent.glimpses": 3, "train.batch_size": 8}
+        run = train("scout", marks, steps=10, seed=seed, out=tmp_path / str(seed), settings=settings)
+        record = json.loads((run.path / "metrics.json").read_text())
+        record["test"]["on_target"] = 0.98 * (1 - seed)
+        (run.path / "metrics.json").write_text(json.dumps(record))
+    stress(tmp_path, scenes=16, task=marks)
+    page = visit(tmp_path, 390)
+    assert "seed 1 failed, with 0% on target" in " ".join(page.locator(".caution").all_inner_texts())
+    for name in ("coverage", "stress-noise", "stress-blur", "stress-occlusion", "stress-shift"):
+        assert page.locator(f"[data-chart={name}] [data-row]").count() == 1
+    assert page.locator("[data-chart=flops] [data-row]").count() == 4  # its mark, its interval, two curves
+    assert "dotted lines" in (key := page.locator(".chart-key").inner_text()) and "sweep" not in key
+    for chart in page.locator("[data-chart]").all():
+        ticks = [tick.bounding_box() for tick in chart.locator("[id^=xtick] text").all()]
+        assert ticks and all(a["x"] + a["width"] < b["x"] for a, b in pairwise(ticks))
+    recalls = [float(cell.partition("%")[0]) for cell in page.locator(".recalls td").all_inner_texts()]
+    assert recalls == sorted(recalls)
 
 
 def test_the_printed_command_reproduces_the_study(tmp_path, visit, cli):

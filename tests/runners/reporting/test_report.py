@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from glimpsegym.runners import Study, report, train
+from glimpsegym.runners.reporting import tables
 from glimpsegym.runners.reporting.outputs import LEDGER, write_outputs
 from glimpsegym.runners.reporting.page import commands
 from glimpsegym.runners.store.folder import RunFolder
@@ -101,3 +102,20 @@ def test_a_report_of_a_hundred_runs_is_under_fifteen_megabytes(tmp_path):
         config = shutil.copytree(tmp_path / "0", tmp_path / str(steps)) / "run.json"
         config.write_text(config.read_text().replace('"steps": 1,', f'"steps": {steps},'))
     assert len(report(tmp_path)._boards[0].rows) == 100 and (tmp_path / "report.html").stat().st_size < 15e6
+
+
+def test_a_paper_gets_its_columns_a_labelled_table_and_figures_that_stay(clone, tmp_path, cli):
+    clone("ram", [0.9], task="猫")
+    code, out, _ = cli("report", tmp_path, "--columns", "FLOPs, sequence_accuracy,glimpses", "--pdf")
+    assert not code and out.splitlines()[1].split() == ["agent", "FLOPs", "accuracy", "glimpses"]
+    table = (tmp_path / "results.tex").read_text(encoding="ascii")
+    assert "agent & FLOPs & accuracy & glimpses \\\\" in table and r"\label{tab:" in table
+    report(tmp_path)
+    assert (tmp_path / "figures/flops.pdf").read_bytes().startswith(b"%PDF")
+    code, _, err = cli("report", tmp_path, "--columns", "flop")
+    assert code == 1 and "flops" in err
+
+
+def test_every_column_can_be_chosen(study):
+    names = [column.name for column in tables._every_column(Study(study)._boards[0])]
+    assert len(tables.chosen_columns(names)) == len(names)
