@@ -25,7 +25,11 @@ _MOST_CLASSES = 12
 
 
 def stdout() -> Console:
-    console = Console(markup=False, highlight=False, emoji=False)
+    return _console(stderr=False)
+
+
+def _console(stderr: bool) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 250  # a pipe has no edge to wrap at
     return console
@@ -37,14 +41,15 @@ def _figure(value: Any) -> str:
     return f"{value:{',.0f' if value >= 100 else '.4g'}}"
 
 
-def _print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def _print_table(
+    header: Sequence[str], rows: Iterable[Sequence[Any]], console: Console | None = None
+) -> None:
     table = Table(box=None, pad_edge=False)
     for place, name in enumerate(header):
         table.add_column(Text(printable(name)), justify="right" if place else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(_figure(value)) for value in row))
-    print()
-    stdout().print(table)
+    (console or stdout()).print("", table)
 
 
 def print_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> None:
@@ -77,6 +82,8 @@ def print_predictions(predictions: "Predictions", as_json: bool, as_csv: bool) -
 
 
 def print_mistakes(mistakes: "Sequence[Mistake]") -> None:
+    """On stderr, as the result of `show` is the picture's path."""
+
     def boxes(*some: list[float] | None) -> str | None:
         return "; ".join(" ".join(map("{:.0f}".format, box)) for box in some if box) or None
 
@@ -84,7 +91,11 @@ def print_mistakes(mistakes: "Sequence[Mistake]") -> None:
         [m.image, m.label, m.answer, round(m.confidence, 3), boxes(*m.true_boxes), boxes(m.window), m.cause]
         for m in mistakes
     )
-    _print_table(["image", "label", "answer", "confidence", "true boxes", "deciding window", "cause"], rows)
+    _print_table(
+        ["image", "label", "answer", "confidence", "true boxes", "deciding window", "cause"],
+        rows,
+        _console(stderr=True),
+    )
 
 
 def print_trials(trials: "Trials", as_json: bool) -> None:

@@ -233,7 +233,7 @@ def _to_pdf(drawn: Figure) -> bytes:
     return content.getvalue()
 
 
-def line_keys(board: Board) -> list[tuple[str, str]]:
+def line_keys(board: Board) -> list[tuple[Any, str]]:
     """The kinds of line that the charts of cost have: matplotlib's name for each, and its meaning."""
     kinds = [
         (":", "fewer glimpses", any(len(budget_line(row, "flops")) > 1 for row in board.rows)),

@@ -73,10 +73,10 @@ def _play(replay: Replay, row: int, colour: str, picture: Image.Image) -> dict[s
 
 def _marks(label: str, answer: str, sequence: bool) -> dict[str, list[int]]:
     """The places in a text's label, and in its answer, that the fewest edits would change."""
-    edits = Levenshtein.editops(label, answer).as_list() if sequence else []
+    edits = Levenshtein.editops(label, answer) if sequence else []
     return {
-        "missed": [at for kind, at, _ in edits if kind != "insert"],
-        "false": [to for kind, _, to in edits if kind != "delete"],
+        "missed": [edit.src_pos for edit in edits if edit.tag != "insert"],
+        "false": [edit.dest_pos for edit in edits if edit.tag != "delete"],
     }
 
 

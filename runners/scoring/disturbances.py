@@ -23,7 +23,7 @@ def _noise(image: np.ndarray, spread: float, _: float, random: np.random.Generat
 
 def _blur(image: np.ndarray, spread: float, side: float, _: np.random.Generator) -> Disturbed:
     blur = ImageFilter.GaussianBlur(spread * side)
-    return np.stack([Image.fromarray(channel).filter(blur) for channel in image]), (0, 0)
+    return np.stack([np.asarray(Image.fromarray(channel).filter(blur)) for channel in image]), (0, 0)
 
 
 def _occlusion(image: np.ndarray, share: float, side: float, random: np.random.Generator) -> Disturbed:

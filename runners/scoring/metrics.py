@@ -105,7 +105,7 @@ class Scoreboard:
         were confused, so a dropped letter does not make the later ones wrong."""
         distances = []
         for label, answer in zip(spelt(self.spec, labels), spelt(self.spec, symbols), strict=True):
-            edits = Levenshtein.editops(label, answer).as_list()
+            edits = [(one.tag, one.src_pos, one.dest_pos) for one in Levenshtein.editops(label, answer)]
             self._stands.update(label)
             self._missed.update(label[at] for kind, at, _ in edits if kind != "insert")
             self._confused.update((label[at], answer[to]) for kind, at, to in edits if kind == "replace")

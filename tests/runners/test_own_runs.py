@@ -175,7 +175,11 @@ def test_show_wrong_draws_the_mistakes_and_nothing_else(run, cli, tmp_path):
         (replay,) = run._mistakes(source)
         assert replay.size == round(metrics["scenes"] * (1 - metrics["sequence_accuracy"]))
         assert all(replay.answer(row) != replay.label(row) for row in range(replay.size))
-    assert cli("show", run.path, "--wrong")[:2] == (0, "glimpses.png\n")
+    code, out, err = cli("show", run.path, "--wrong")
+    assert (code, out) == (0, "glimpses.png\n")
+    with (run.path / "test.csv").open(encoding="utf-8-sig") as file:
+        wrong = [row["file"].lstrip("'") for row in csv.DictReader(file) if row["label"] != row["answer"]]
+    assert wrong and all(name in err for name in wrong)
 
 
 def test_training_longer_starts_from_the_weights_and_counts_the_budget(
