@@ -19,6 +19,7 @@ from .recipes import backbone_recipe as backbone_recipe
 from .recipes import glimpse_backbone_recipe as glimpse_backbone_recipe
 from .recipes import glimpse_recipe as glimpse_recipe
 from .recipes import image_recipe as image_recipe
+from .recipes import line_recipe as line_recipe
 from .recipes import shrunken as shrunken
 from .recipes import strides_for as strides_for
 from .recipes import tone_for as tone_for
@@ -43,3 +44,5 @@ from .trajectory import Pooling as Pooling
 from .trajectory import Steer as Steer
 from .trajectory import Step as Step
 from .trajectory import Trajectory as Trajectory
+from .ctc import Ctc as Ctc
+from .rules.boxes import Boxes as Boxes

@@ -83,7 +83,8 @@ def _require(condition: object, complaint: str) -> None:
 def _check_gradients(agent: Agent) -> None:
     idle = {name: weights for name, weights in agent.named_parameters() if weights.requires_grad}
     optimiser = torch.optim.Adam(agent.train().parameters(), 1e-3)
-    for _ in range(3):
+    for progress in (0, 1, 1, 1):  # a teacher learns first
+        agent.progress.fill_(progress)
         figures = agent.update(agent.receive(random_scenes(agent.task_spec, _BATCH)), optimiser)
         _require("loss" in figures, "the figures of `loss` and `update` must include 'loss'")
         _require(

@@ -2,32 +2,35 @@
 frame gives a symbol or a blank, and CTC sums over the ways in which those spell the label."""
 
 import math
+from typing import Annotated
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..attention.alignment import ctc_log_likelihood
 from ..envs.scenes import Scenes, TaskSpec
-from ..envs.usage.settings import Layers, Widths
+from ..envs.usage.settings import Kernels, Layers, Widths
 from .base import ImageAgent, Trace, masked_mean, reading_loss
-from .parts import BackboneSettings, Placer, convolutions, in_one_line, toned
-from .recipes import Preset, backbone_recipe, image_recipe, strides_for
+from .parts import Placer, View, ViewSettings, convolutions, in_one_line, view_of
+from .recipes import Preset, backbone_recipe, image_recipe, line_recipe, strides_for
 
-_CERTAIN = 1e4
+_CERTAIN, _BLANK = 1e4, 30.0  # logits
 
 
 class Ctc(ImageAgent):
-    class Settings(BackboneSettings, ImageAgent.Settings):
+    class Settings(ViewSettings, ImageAgent.Settings):
         widths: Layers = (16, 32, 64, 64, 96)
         """Channels of the convolutions."""
         strides: Widths = ()
         """The stride of each."""
         pools: Widths = ()
         """The max-pool after each."""
-        shrink: PositiveInt = 1
-        """The image is first made this many times smaller, each way."""
+        kernels: Kernels = ()
+        """The kernel's side of each; 3 for the rest."""
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+        """Of the frames."""
         context: NonNegativeInt = 1
         """Ours: residual convolutions along the frames, which learn sooner than an LSTM does."""
         hidden: NonNegativeInt = 0
@@ -43,7 +46,9 @@ class Ctc(ImageAgent):
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:
         if not paper:
-            return image_recipe(spec)
+            return (
+                line_recipe(spec) | Preset({"dropout": 0.1}) if spec.recipe == "text" else image_recipe(spec)
+            )
         layers = {"widths": (64, 128, 256, 256, 512, 512, 512), "pools": strides_for(spec)}
         return Preset(
             layers | {"context": 0, "hidden": 256, "placement": False}, {"rate": 1e-3, "batch_size": 64}
@@ -57,12 +62,17 @@ class Ctc(ImageAgent):
         super().__init__(spec, settings)
         channels, backbone = settings.widths[-1], settings.make_backbone(spec.channels)
         self.convolutions = convolutions(
-            spec.channels, settings.widths, settings.strides, settings.pools, backbone=backbone
+            spec.channels,
+            settings.widths,
+            settings.strides,
+            settings.pools,
+            settings.kernels,
+            backbone=backbone,
         )
         layers = len(settings.widths)
-        factors = [settings.shrink, *settings.strides[:layers], *settings.pools[:layers]]
-        stride = math.prod(factors, start=backbone.stride if backbone else 1)
-        self.placer = Placer(spec, channels, stride) if settings.placement and spec.sequence else None
+        factors = [*settings.strides[:layers], *settings.pools[:layers]]
+        self.stride = settings.stride(math.prod(factors, start=backbone.stride if backbone else 1))
+        self.placer = Placer(spec, channels, self.stride) if settings.placement and spec.sequence else None
         self.context = nn.ModuleList(
             nn.Sequential(nn.Conv1d(channels, channels, 3, padding=1), nn.ReLU())
             for _ in range(settings.context)
@@ -72,19 +82,27 @@ class Ctc(ImageAgent):
             self.lstm = nn.LSTM(channels, settings.hidden, 2, batch_first=True, bidirectional=True)
         self.classifier = nn.Linear(2 * settings.hidden or channels, spec.classes)  # END serves as the blank
 
-    def extract(self, images: Tensor) -> Tensor:
-        return self.convolutions(toned(self.shrunk_pixels(images, self.settings.shrink), self.settings.tone))
+    def extract(self, images: Tensor) -> View:
+        return view_of(images, self.spec, self.settings).through(self.convolutions)
 
-    def frames(self, features: Tensor) -> Tensor:
-        """Logits `(batch, frames, classes)`."""
-        line = in_one_line(features, self.spec.rows)
+    def frames(self, view: View) -> Tensor:
+        """Logits `(batch, frames, classes)`. Those past a line's end are blank."""
+        line, unread = in_one_line(view.pixels, self.spec.rows), view.unread()
+        line = F.dropout(line, self.settings.dropout, self.training)
         for layer in self.context:
             line = line + layer(line)
-        return self.classifier(self.lstm(line.mT)[0] if self.lstm else line.mT).float()
+        logits = self.classifier(self.lstm(line.mT)[0] if self.lstm else line.mT).float()
+        if unread is None:
+            return logits
+        blank = _BLANK * (torch.arange(self.spec.classes, device=logits.device) == self.spec.end)
+        return torch.where(unread.repeat(1, self.spec.rows)[..., None], blank, logits)
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
-        features, labels = self.extract(scenes.images), scenes.labels[:, : self.spec.max_length]
-        logits, spoken = self.frames(features), self.spec.spoken(labels)
+        view, labels = (
+            self.extract(scenes.images),
+            self.spec.trimmed(scenes).labels[:, : self.spec.max_length],
+        )
+        logits, spoken = self.frames(view), self.spec.spoken(labels)
         if not self.spec.sequence:  # one symbol needs no alignment
             return reading_loss(logits.logsumexp(1, keepdim=True), labels, spoken)
         likelihood = ctc_log_likelihood(logits.log_softmax(2).mT, labels, spoken)
@@ -92,7 +110,7 @@ class Ctc(ImageAgent):
         loss = -masked_mean(likelihood, spellable) / spoken.sum(1).float().mean().clamp(min=1)
         if not self.placer:
             return {"loss": loss}
-        where, errors = self.placer(features.permute(0, 2, 3, 1), labels)
+        where, errors = self.placer(view, labels)
         # The likely frames are taught their symbol, blank aside, so that CTC need only find the gaps.
         frames = F.normalize(in_one_line(where, self.spec.rows), 1, 2)
         scores = logits[..., :-1].log_softmax(2).mT.take_along_dim((labels * spoken)[..., None], 1)
@@ -100,7 +118,7 @@ class Ctc(ImageAgent):
         return {"loss": loss + cells, "reading": loss, "cells": cells}
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
-        spec, logits = self.spec, self.frames(self.extract(images))
+        spec, logits = self.spec, self.frames(view := self.extract(images))
         if not spec.sequence:
             return self.answer(images, logits.logsumexp(1, keepdim=True))
         # The likeliest path, with repeats merged and blanks dropped.
@@ -113,8 +131,4 @@ class Ctc(ImageAgent):
         symbols = F.pad(path.gather(1, frame).masked_fill(surest == 0, spec.end), (0, 1), value=spec.end)
         blanks = certainty.masked_fill(inked, 1).amin(1, keepdim=True)
         confidences = torch.where(symbols == spec.end, blanks, F.pad(surest, (0, 1)))
-        return Trace(
-            symbols,
-            confidences,
-            symbols.new_full((images.shape[0],), spec.width * spec.height * spec.channels),
-        )
+        return Trace(symbols, confidences, view.values)

@@ -30,7 +30,7 @@ class GlimpseAgent(Agent):
         glimpses: Annotated[int, Field(ge=1, le=64)] = 2
         """Glimpses per symbol, after the opening one."""
         rule: str = "reinforce"
-        """How the policy learns: `reinforce`, `leave-one-out`, `ppo`, `backprop`, `boxes`, or your own."""
+        """How the policy learns: `reinforce`, `leave-one-out`, `ppo`, `backprop`, `boxes`, `survey`, or your own."""
         price: NonNegativeFloat = 0.0
         """The cost of a look, where a right answer earns 1. Above 0, the agent learns when to stop."""
 
@@ -48,6 +48,9 @@ class GlimpseAgent(Agent):
 
     settings: Settings
     reads_photos = True
+    imitate: Callable[[Scenes], dict[str, Tensor]] | None = None
+    """For an agent whose looks do not go slot by slot: its loss on scenes with boxes, which the rules that have
+    boxes then use in place of a rollout."""
 
     def __init__(self, spec: TaskSpec, settings: Settings, sensor: Sensor, features: int) -> None:
         """`features` is the length of the vector that `step` returns."""
@@ -100,31 +103,31 @@ class GlimpseAgent(Agent):
         return Episode(images, self.spec, self.sensor, self.budget)
 
     def glimpse_loop(
-        self, seen: Observation, look: Look, step: Callable[..., Any] | None = None
+        self, seen: Observation, look: Look, moves: int | None = None, step: Callable[..., Any] | None = None
     ) -> Iterator[Step]:
         """The one loop, for training and inference: `step` and `move` in turn, from the opening glimpse."""
         step = step or self.step
         features, state = step(seen, None)
         yield Step(Move(seen.centre, seen.size, seen.centre[:, 0]), seen, features, state)
-        for turn in range(self.budget - 1):
+        for turn in range(moves or self.budget - 1):
             move = self.move(seen, state, turn % self.settings.glimpses == 0)
             seen = look(move, turn)
             features, state = step(seen, state)
             yield Step(move, seen, features, state)
 
     def rollout(self, scenes: Scenes, steer: Steer | None = None) -> Trajectory:
-        """The whole schedule. `steer` has the last word on each window."""
+        """The moves for every slot of the labels. `steer` has the last word on each window."""
         episode = self.open(scenes.images)
-        return self.unroll(episode.observation, _looking(episode, steer))
+        return self.unroll(episode.observation, _looking(episode, steer), scenes.labels.shape[1] * self.settings.glimpses)
 
     def replay(self, trajectory: Trajectory) -> Trajectory:
         """The networks as they are now, on the observations of an earlier rollout."""
         opening, *later = trajectory.observations
-        return self.unroll(opening, lambda _, turn: later[turn])
+        return self.unroll(opening, lambda _, turn: later[turn], len(later))
 
-    def unroll(self, seen: Observation, look: Look) -> Trajectory:
+    def unroll(self, seen: Observation, look: Look, moves: int | None = None) -> Trajectory:
         with holding_statistics([part for part in self.modules() if isinstance(part, HeldNorm)]):
-            return Trajectory.of(list(self.glimpse_loop(seen, look)))
+            return Trajectory.of(list(self.glimpse_loop(seen, look, moves)))
 
     def exit_points(
         self, images: Tensor, boxes: Tensor | None = None, steer: Steer | None = None
@@ -132,11 +135,12 @@ class GlimpseAgent(Agent):
         """Inference. It gives the log after each look at which episodes may end, and looks on only if
         asked."""
         episode, glimpses = self.open(images), self.settings.glimpses
-        log, steps = TraceLog(episode), self.glimpse_loop(episode.observation, _looking(episode, steer))
+        log, steps = TraceLog(episode, self.look_pooling.box), self.glimpse_loop(episode.observation, _looking(episode, steer))
         next(steps)
         log.answer(silence := torch.full_like(episode.said, self.spec.end + 1))
         for taken, (_, _, features, state) in enumerate(steps, 1):
-            logits = self.classifier(features).float() + self.prior_shift
+            logits = self.classifier(features).float()
+            logits = logits if self.spec.sequence else logits + self.prior_shift
             guess = logits.argmax(-1)
             due, answer = taken % glimpses == 0, silence
             if due:
@@ -161,7 +165,7 @@ class GlimpseAgent(Agent):
         return self.learner.loss(scenes)
 
     def update(self, scenes: Scenes, optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
-        return self.learner.update(scenes, optimiser)
+        return self.learner.update(self.spec.trimmed(scenes), optimiser)
 
     @property
     def rule(self) -> str:

@@ -108,7 +108,8 @@ class Ram(GlimpseAgent):
         self.glimpse_network = GlimpseNetwork(spec.channels, settings)  # f_g
         self.core_network = nn.RNNCell(hidden, hidden, nonlinearity="relu")  # f_h
         self.core_norm = nn.LayerNorm(hidden) if shortcuts else nn.Identity()
-        self.location_network = settings.head_class(spec, settings, sensor, hidden, follows=True)  # f_l
+        follows = not (spec.leading and settings.cell)  # a new row starts beyond the retina, but within the glance
+        self.location_network = settings.head_class(spec, settings, sensor, hidden, follows)  # f_l
         self.classifier = Classifier(hidden, features, spec.classes, direct=shortcuts)  # f_a
 
     def open(self, images: Tensor) -> Episode:

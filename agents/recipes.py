@@ -14,6 +14,8 @@ from ..envs.scenes import Recipe, TaskSpec
 from .parts import Tone
 
 _SEARCH_SHARE = 1 / 25  # of the image's area. Below it, a window placed at random seldom holds the object.
+_SYMBOL = 14, 18  # the pitch and the height, in pixels, at which convolutions read a text
+_LEAST_SYMBOL = 10  # a smaller symbol is enlarged only to this
 _GLANCE_CELLS = 60_000
 _BACKBONE_SIDE = 224  # of the images on which backbones learned
 
@@ -75,6 +77,9 @@ def glimpse_recipe(spec: TaskSpec) -> Preset:
         values |= {"glimpses": 2, "cell": max(min(spec.symbol) / 5.6, finest, 0.5)}
     else:
         values |= {"glimpses": 1, "cell": max(min(spec.symbol) / 8, min(finest, spec.spacing / 4), 0.5)}
+        varied = spec.variety[0] if spec.variety else 0.0  # the more lines differ, the more room for a miss
+        sides = min((1 + 0.7 * varied) * window[0], spec.width), min((1 + 0.3 * varied) * window[1], spec.height)
+        values |= {"window": sides, "stray": (1 + 0.8 * varied) / 3, "patch": 4 * within(4 + 2 * varied, 4, 6)}
         # While nothing can be read the rewards are noise, which can fix a policy on blank places for good.
         values |= {"pitch": spec.spacing, "gaps": 32, "policy_after": 0.08, "entropy": 0.06}
     return Preset(
@@ -124,6 +129,16 @@ def image_recipe(spec: TaskSpec) -> Preset:
     return Preset(values, {"batch_size": 8 if spec.recipe == "search" else 16, "weight_decay": 0.05})
 
 
+def line_recipe(spec: TaskSpec) -> Preset:
+    """For the same agents on a text. Its symbols are brought to one size, so one network suits any."""
+    sides = spec.spacing, spec.symbol[1]
+    resize = [min(usual, max(side, _LEAST_SYMBOL)) / side for usual, side in zip(_SYMBOL, sides, strict=True)]
+    batch = within(800 / (resize[1] * spec.height), 8, 24)  # tall scenes hold much besides their text
+    view = {"resize": resize, "tone": "standard", "trim": spec.rows == 1}
+    layers = {"widths": (24, 48, 64, 96, 96), "strides": (2, 2), "kernels": (5,)}
+    return Preset(view | layers, {"optimiser": "muon", "rate": 4e-3, "batch_size": batch, "weight_decay": 0.05})
+
+
 def backbone_for(spec: TaskSpec) -> str:
     """One for all agents. ResNet's early stages are quick, and EfficientNet's last ones know more objects."""
     return "efficientnet_b0.ra_in1k" if spec.recipe == "object" else "resnet18.a1_in1k"
@@ -134,7 +149,8 @@ def backbone_recipe(spec: TaskSpec) -> Preset:
     if spec.recipe != "object":
         depth = within(math.prod(strides_for(shrunken(spec))), 4, 16)
         tone = "standard" if spec.recipe == "text" else "plain"
-        return Preset({"strides": (), "tone": tone, "depth": depth, "widths": (64, 96)})
+        values = {"strides": (), "tone": tone, "depth": depth, "widths": (64, 96), "kernels": ()}
+        return Preset(values | {"resize": (1, 1), "trim": False})
     enlarge = within(4 * _BACKBONE_SIDE / math.sqrt(spec.width * spec.height), 4, 8) / 4
     depth = power_of_two(enlarge * min(spec.symbol) / 4.2, 4, 32)
     return Preset(

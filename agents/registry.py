@@ -36,6 +36,7 @@ RULES: "Registry[Rule]" = Registry(
         "ppo": ("ppo:Ppo", "several clipped steps on each rollout (Schulman et al. 2017)"),
         "backprop": ("backprop:Backprop", "the reader's gradient, through the sensor"),
         "boxes": ("boxes:Boxes", "the true boxes teach the policy, in training only"),
+        "survey": ("survey:Survey", "a reader of the whole image learns first, and teaches the policy"),
     },
 )
 register_rule = RULES.register

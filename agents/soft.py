@@ -3,6 +3,7 @@ and gives a symbol and its box, until the symbol is END."""
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, Literal, NamedTuple, Self
 
 import torch
@@ -22,18 +23,18 @@ from ..attention import (
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Kernels, Layers, Widths
 from .base import ImageAgent, Trace, all_done, masked_mean, reading_loss
-from .parts import BackboneSettings, Placer, convolutions, surprise, toned, whitened
-from .recipes import Preset, backbone_recipe, image_recipe
+from .parts import Placer, View, ViewSettings, convolutions, shrunk, surprise, view_of, whitened
+from .recipes import Preset, backbone_recipe, image_recipe, line_recipe
 
 _CELLS = 6  # along each side of the spatial transformer's output
 _SURPRISE_CELLS = 4
+_UNREAD = -60.0  # a logit
 
 
 class Features(NamedTuple):
-    early: Tensor
+    early: View
     """The map that the spatial transformer reads."""
-    last: Tensor
-    """`(batch, rows, columns, channels)`."""
+    last: View
     prior: Tensor | None
     """`(batch, rows, columns)`: added to the attention's logits."""
 
@@ -48,15 +49,13 @@ class Reading(NamedTuple):
 
 
 class Soft(ImageAgent):
-    class Settings(BackboneSettings, ImageAgent.Settings):
+    class Settings(ViewSettings, ImageAgent.Settings):
         widths: Layers = (16, 32, 48, 48, 48)
         """Channels of the feature extractor's convolutions."""
         strides: Widths = (2, 2, 2)
         """The stride of each; 1 for the rest."""
         kernels: Kernels = ()
         """The kernel's side of each; 3 for the rest."""
-        shrink: PositiveInt = 1
-        """The image is first made this many times smaller, each way."""
         branch: PositiveInt = 2
         """The convolution whose output the spatial transformer reads."""
         transformer: Literal["symbol", "image", "off"] = "symbol"
@@ -110,8 +109,7 @@ class Soft(ImageAgent):
             own = Preset({"widths": (12, 24, 32, 32), "keys": 16, "surprise": 4.0})
         if spec.recipe == "text":
             pitch = spec.spacing if spec.rows == 1 else 0.0  # a new row is no step to the right
-            values = {"widths": (16, 32, 64, 64, 64, 96), "span": (1.4, 1.0), "pitch": pitch}
-            own = Preset(values, {"batch_size": 32, "rate": 5e-3})
+            own = line_recipe(spec) | Preset({"span": (1.5, 1.3), "pitch": pitch})
         return Preset(shared) | image_recipe(spec) | own
 
     @classmethod
@@ -124,8 +122,9 @@ class Soft(ImageAgent):
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
         channels, backbone = settings.widths[-1], settings.make_backbone(spec.channels)
-        self.stride = math.prod(settings.strides[: len(settings.widths)], start=settings.shrink)
-        self.stride *= backbone.stride if backbone else 1
+        self.halving = math.prod(settings.strides[: len(settings.widths)], start=backbone.stride if backbone else 1)
+        self.stride = settings.stride(self.halving)
+        self.early_stride = settings.stride(math.prod(settings.strides[: settings.branch]))[0]
         self.branch = settings.branch + bool(backbone)
         self.scale = nn.Buffer(to_shares(settings.symbol, spec.width, spec.height), persistent=False)
         self.span = nn.Buffer(torch.tensor(settings.span) * self.scale, persistent=False)
@@ -142,7 +141,7 @@ class Soft(ImageAgent):
         )
         self.location = None
         if spec.sequence and settings.pitch:  # location-aware attention (Chorowski et al. 2015)
-            self.reach = math.ceil(2 * settings.pitch / self.stride)
+            self.reach = math.ceil(2 * settings.pitch / self.stride[0])
             self.location = nn.Conv1d(1, settings.keys, 2 * self.reach + 1, bias=False)
 
         # The classification network, section 4.4.
@@ -166,32 +165,35 @@ class Soft(ImageAgent):
 
     def extract(self, images: Tensor) -> Features:
         settings, prior = self.settings, None
-        pixels = self.shrunk_pixels(images, settings.shrink)
-        early = self.feature_extractor[: self.branch](toned(pixels, settings.tone))
-        last = self.feature_extractor[self.branch :](early)
+        early = view_of(images, self.spec, settings).through(self.feature_extractor[: self.branch])
+        view = early.through(self.feature_extractor[self.branch :])
+        last = view.pixels
         if settings.surprise:  # on a glance of two cells to each of the map's
             sides = [_SURPRISE_CELLS * math.ceil(2 * side / _SURPRISE_CELLS) for side in last.shape[2:]]
-            glance = F.interpolate(pixels, sides, mode="bilinear")
+            glance = F.interpolate(self.shrunk_pixels(images, settings.shrink), sides, mode="bilinear")
             prior = settings.surprise * surprise(whitened(glance, _SURPRISE_CELLS), _SURPRISE_CELLS)
             prior = F.interpolate(prior[:, None], last.shape[2:], mode="bilinear")[:, 0]
-        return Features(early, last.permute(0, 2, 3, 1), prior)
+        return Features(early, view, prior)
 
-    def read(self, features: Features, stop: bool = False) -> Reading:
-        """Every slot's reading or, with `stop`, the readings until each image has given END."""
-        early = features.early
-        if not stop:  # the heads feed nothing back, so they run once over all slots
-            contexts, log_maps = zip(*self.attend(features.last, features.prior), strict=True)
+    def read(self, features: Features, slots: int | None = None) -> Reading:
+        """The readings of so many `slots` or, without, until each image has given END."""
+        early, attended = features.early, self.attend(features)
+        if slots:  # the heads feed nothing back, so they run once over all slots
+            contexts, log_maps = zip(*islice(attended, slots), strict=True)
             return self.heads(early, torch.stack(contexts, 1), torch.stack(log_maps, 1))
         steps, ended = [], False
-        for context, log_map in self.attend(features.last, features.prior):
+        for context, log_map in attended:
             steps.append(self.heads(early, context[:, None], log_map[:, None]))
             if all_done(ended := ended | (steps[-1].logits[:, 0].argmax(1) == self.spec.end)):
                 break
         joined: Any = (None if part[0] is None else torch.cat(part, 1) for part in zip(*steps, strict=True))
         return Reading(*joined)
 
-    def attend(self, features: Tensor, standing: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each slot's attended features and log attention map, from `(batch, rows, columns, channels)`."""
+    def attend(self, extracted: Features) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each slot's attended features and log attention map."""
+        features, standing = extracted.last.pixels.permute(0, 2, 3, 1), extracted.prior
+        if (unread := extracted.last.unread()) is not None:
+            standing = _UNREAD * unread[:, None] + (0 if standing is None else standing)
         batch, rows, columns, _ = features.shape
         keys = self.keys(features)
         if self.position:
@@ -212,11 +214,11 @@ class Soft(ImageAgent):
         """What the last map's column sums add to the keys, and a prior that is a bump one pitch on.
         Before the first symbol, the last map is a marker one pitch before the text's start."""
         assert self.location
-        columns, reach = keys.shape[2], self.reach
+        columns, reach, stride = keys.shape[2], self.reach, self.stride[0]
         if last is None and self.spec.start:
-            places = (torch.arange(columns + 2 * reach, device=keys.device) - reach) * self.stride
+            places = (torch.arange(columns + 2 * reach, device=keys.device) - reach) * stride
             away = (places + self.settings.pitch - self.spec.start[0]) / max(
-                self.stride / 2, self.spec.drift[0]
+                stride / 2, self.spec.drift[0]
             )
             line = (-0.5 * away.square()).clamp(min=-40).softmax(0)[None]
         elif last is None:
@@ -225,18 +227,21 @@ class Soft(ImageAgent):
             line = F.pad(last, (reach, reach))
         behind = line.unfold(1, 2 * reach + 1, 1)  # (batch, columns, 2 * reach + 1)
         pitches = torch.arange(reach, -reach - 1, -1, device=keys.device) * (
-            self.stride / self.settings.pitch
+            stride / self.settings.pitch
         )
         prior = torch.log((behind * torch.exp(-2 * (pitches - 1).square())).sum(-1) + 1e-4)
         return (behind @ self.location.weight[:, 0].T)[:, None], prior[:, None]
 
-    def heads(self, early: Tensor, contexts: Tensor, log_maps: Tensor) -> Reading:
-        maps = log_maps.clamp(min=-40).exp()
+    def heads(self, view: View, contexts: Tensor, log_maps: Tensor) -> Reading:
+        early, maps = view.pixels, log_maps.clamp(min=-40).exp()
         x, y = self.cell_centres(maps)
         centres = torch.stack([(maps.sum(2) * x).sum(-1), (maps.sum(3) * y).sum(-1)], -1)
         if self.transformer:
             if self.settings.transformer == "symbol":
                 cue, around = contexts, torch.cat([centres.detach(), self.span.expand_as(centres)], -1)
+                if self.settings.trim:  # the map spans only a part of the scene
+                    share = early.shape[3] * self.early_stride / self.spec.width
+                    around = torch.cat([(around[..., :1] + 1) / share - 1, around[..., 1:2], around[..., 2:3] / share, around[..., 3:]], -1)
             else:
                 cue = F.adaptive_avg_pool2d(early, _CELLS).flatten(1)[:, None]
                 around = F.pad(torch.zeros_like(centres[:, :1]), (0, 2), value=1.0)
@@ -252,13 +257,13 @@ class Soft(ImageAgent):
 
     def cell_centres(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         """Where in the image each column and row of the feature map is centred."""
-        y, x = (torch.arange(cells, device=maps.device) * self.stride + 0.5 for cells in maps.shape[2:])
+        x, y = (torch.arange(maps.shape[3 - axis], device=maps.device) * self.stride[axis] + 0.5 for axis in (0, 1))
         return 2 * x / self.spec.width - 1, 2 * y / self.spec.height - 1
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
         """Equation 4.3: classification, box and attention losses."""
-        features = self.extract(scenes.images)
-        logits, log_maps, windows = self.read(features)
+        scenes, features = self.spec.trimmed(scenes), self.extract(scenes.images)
+        logits, log_maps, windows = self.read(features, scenes.labels.shape[1])
         figures = reading_loss(logits, scenes.labels, self.spec.scored(scenes.labels))
         terms = {}
         if self.placer:  # ours
@@ -273,7 +278,7 @@ class Soft(ImageAgent):
         return figures | terms | {"loss": total, "reading": figures["loss"]}
 
     def box_losses(self, boxes: Tensor, windows: Tensor, log_maps: Tensor) -> dict[str, Tensor]:
-        true = to_windows(boxes[:, : self.spec.slots], self.spec.width, self.spec.height)
+        true = to_windows(boxes[:, : windows.shape[1]], self.spec.width, self.spec.height)
         boxed = true[..., 2] > 0  # a class may have no box, or several: the first is taught
         miss = (windows - true) / torch.cat([2 * self.scale, self.scale])  # in symbols
         box = (miss.square() if self.settings.box_loss == "mse" else miss.abs()).sum(-1)
@@ -285,7 +290,11 @@ class Soft(ImageAgent):
         return {"box": masked_mean(box, boxed), "attention": masked_mean(attention, boxed)}
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
-        logits, log_maps, windows = self.read(self.extract(images), stop=True)
-        missing = self.spec.slots - logits.shape[1]
-        found = None if windows is None else to_boxes(windows, self.spec.width, self.spec.height)
-        return self.answer(images, logits, boxes=found, maps=F.pad(log_maps.exp(), (0, 0, 0, 0, 0, missing)))
+        spec, features = self.spec, self.extract(images)
+        logits, log_maps, windows = self.read(features)
+        columns = log_maps.shape[3]
+        if self.settings.trim:
+            columns = max(columns, shrunk(spec.width, [self.stride[0]]))
+        maps = F.pad(log_maps.exp(), (0, columns - log_maps.shape[3], 0, 0, 0, spec.slots - logits.shape[1]))
+        found = None if windows is None else to_boxes(windows, spec.width, spec.height)
+        return self.answer(images, logits, boxes=found, maps=maps, values_read=features.early.values)

@@ -12,7 +12,8 @@ from .base import Trace
 class TraceLog:
     """Passes an agent's answers to an episode, and keeps what its trace needs."""
 
-    def __init__(self, episode: Episode) -> None:
+    def __init__(self, episode: Episode, box: tuple[float, float] | None = None) -> None:
+        self.box = box
         self.episode, self.seen, self.guesses, self.certainties = episode, [], [], []
         self.used, self.values_read = torch.zeros_like(episode.used), torch.zeros_like(episode.used)
         self.confidences = torch.ones_like(episode.answers, dtype=torch.float32)
@@ -37,13 +38,15 @@ class TraceLog:
             best = torch.stack([one.gather(1, guess[:, None]) for one in self.supports], 1).argmax(1, True)
             windows = torch.stack([*(one.window for one in self.seen[1:]), window], 1)
             window = windows.gather(1, best.expand(-1, 1, 4))[:, 0]
+        if self.box:
+            window = torch.stack([*window[:, :2].unbind(1), *(torch.full_like(window[:, 0], side) for side in self.box)], 1)
         self.deciding = torch.where(pending[..., None], window[:, None], self.deciding)
         episode.answer(answer)
         guesses = episode.answers
         if guess is None or certainty is None:
             certainty = (answer <= episode.spec.end).float()
         else:
-            guesses = torch.where(pending, guess[:, None], guesses)
+            guesses = torch.where(pending, guess[:, None].clamp(max=episode.spec.end), guesses)
             self.confidences = torch.where(pending, certainty[:, None], self.confidences)
         if beliefs is not None and not episode.spec.sequence:
             self.beliefs = beliefs if self.beliefs is None else beliefs.where(pending, self.beliefs)

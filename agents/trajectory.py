@@ -53,6 +53,9 @@ class Pooling:
     class Settings(settings.Settings):
         pass
 
+    box: tuple[float, float] | None = None
+    """The size of an answer's box as a share of the image, where it is not that of the window."""
+
     def __init__(self, agent: nn.Module) -> None:
         self.agent: Any = agent
 

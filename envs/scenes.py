@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from ..attention.lines import may_trim
+
 SplitName = Literal["train", "val", "test"]
 Direction = Literal["ltr", "rtl", "ttb"]
 Recipe = Literal["object", "search", "text"]
@@ -39,6 +41,10 @@ class TaskSpec:
     """The most boxes that a scene of a one-symbol task has. It may have none, and any of them is a target."""
     native: bool = False
     """Whether the images are large photos, which come as `Photos` and are never read whole."""
+    leading: float = 0.0
+    """The distance from one row of text to the next, where there are several."""
+    variety: tuple[float, float] | None = None
+    """How far the lines of a text differ in shape, from 0 to 1, and the share that training inverts."""
     empty: bool = False
     """Whether a sequence may have no symbols."""
     recipe: Recipe | None = None
@@ -104,6 +110,13 @@ class TaskSpec:
         """Which slots count: those up to and including the first END."""
         ends = (symbols == self.end).long()
         return ends.cumsum(1) - ends == 0
+
+    def trimmed(self, scenes: "Scenes") -> "Scenes":
+        """With no more slots than the longest of their labels needs."""
+        if not (self.sequence and may_trim(scenes.labels)):
+            return scenes
+        slots = max(2, int(self.scored(scenes.labels).sum(1).max()))
+        return Scenes(scenes.images, *(part if part is None else part[:, :slots] for part in scenes[1:]))  # type: ignore
 
     def text(self, symbols: Tensor) -> str:
         """One label as text."""

@@ -8,6 +8,7 @@ from .scenes import Scenes
 from .task import Task
 
 _MOST_REPEATS = 20  # of one image in a pass; any more, and it is only learned by heart
+_SORTED = 8  # batches whose lines are sorted together
 
 
 class SceneStream:
@@ -30,7 +31,8 @@ class SceneStream:
         """How many times as often each class is drawn as it stands in the data."""
         if balance and not spec.sequence:
             self._pool, self.repeats = _evened(items.labels[:, 0], spec.classes, balance)
-        self._pool = self._pool.to(home)
+        self._pool, lengths = self._pool.to(home), task.lengths()
+        self._lengths = None if lengths is None else lengths.to(home)
         self._order = mix(torch.arange(len(self._pool)) + self._key).argsort(stable=True).to(home)
         self.position = torch.zeros((), dtype=torch.long, device=home)
 
@@ -40,10 +42,20 @@ class SceneStream:
 
     def next(self, count: int) -> Scenes:
         numbers = self.position + torch.arange(count, device=self.position.device)
+        if self._lengths is not None:
+            numbers = self._by_length(numbers, self._lengths)
         self.position += count
         return self.task.compose(self._items, self._rows(numbers), Draws(numbers + self._key), True).to(
             self.device
         )
+
+    def _by_length(self, numbers: Tensor, lengths: Tensor) -> Tensor:
+        """Each run of batches holds the scenes that it would have, sorted by length and then dealt out."""
+        count = len(numbers)
+        run = _SORTED * count
+        block = numbers[0] // run * run + torch.arange(run, device=numbers.device)
+        ranked = block[lengths[self._rows(block)].argsort(stable=True)].view(_SORTED, count)
+        return ranked[mix(block[:_SORTED] + self._key).argsort(stable=True)].flatten()[numbers % run]
 
     def _rows(self, numbers: Tensor) -> Tensor:
         # Shuffle, turn by an amount that is new in each pass, shuffle again: a fresh order with no host work.

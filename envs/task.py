@@ -45,6 +45,11 @@ class Task:
         """One scene for each of `rows`. All randomness comes from `draws`; shapes never vary."""
         return items.take(rows)
 
+    def lengths(self) -> Tensor | None:
+        """Where the training items are lines of text of many lengths, each one's. A batch then has lines of
+        like length, and costs little more than they need."""
+        return None
+
     def describe(self) -> list[str]:
         """Lines to show before training, where the user should check what was understood."""
         return []

@@ -63,7 +63,7 @@ def test_the_example_stop_passes_the_checks_and_learns_to_stop(root, marks, tmp_
 @pytest.mark.parametrize("name", [name for name in RULES if RULES.built_in(name)])
 def test_a_copy_of_a_built_in_rule_trains_to_its_weights(name, tmp_path):
     load_plugin(new_agent("twin", name, tmp_path))
-    weights = [trained_weights(AGENTS.find("cram"), SPECS[0], rule=rule) for rule in (name, "twin")]
+    weights = [trained_weights(AGENTS.find("cram"), SPECS[1], rule=rule) for rule in (name, "twin")]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 

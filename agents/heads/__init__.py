@@ -4,5 +4,6 @@ from .gaussian import GaussianHead
 from .head import Aim, Head
 from .map import MapHead, MapPrior
 from .pointer import PointerHead, PointerPrior
+from .walk import WalkHead
 
-HEADS: dict[str, type[Head]] = {"pointer": PointerHead, "map": MapHead, "gaussian": GaussianHead}
+HEADS: dict[str, type[Head]] = {"pointer": PointerHead, "map": MapHead, "gaussian": GaussianHead, "walk": WalkHead}

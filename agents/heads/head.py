@@ -18,8 +18,8 @@ class Aim(NamedTuple):
     last: Tensor
     """The centre that the next move starts from."""
     seen: Observation
-    cells: Cells | None = None
-    """The opening glance, as places to choose among."""
+    cells: Any = None
+    """What it made of the opening glance, such as the `Cells` to choose among."""
 
 
 class Head(nn.Module):

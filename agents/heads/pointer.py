@@ -1,7 +1,7 @@
 """Our head for objects and text: the next centre is one cell of a patch that the agent has seen."""
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
 from ...envs.episode import Observation
@@ -17,6 +17,8 @@ class PointerPrior(Head):
     class Settings(Head.Settings):
         pitch: NonNegativeFloat = 0.0
         """The pointer expects the next symbol this many pixels on; 0 for no such prior."""
+        stray: PositiveFloat = 1 / 3
+        """The standard deviation of that prior, in pitches."""
         salience: NonNegativeFloat = 0.0
         """The weight of the pointer's prior for places that are not black."""
         revisit: bool = True
@@ -28,7 +30,7 @@ class PointerPrior(Head):
         cell = settings.cell or spec.width / settings.patch  # in pixels
         if self.follows:
             cell = settings.window[0] * float(self.widest[0]) / settings.patch
-        self.pointer = Pointer(spec, state, keys, settings.pitch, settings.salience, cell, gaps)
+        self.pointer = Pointer(spec, state, keys, settings.pitch, settings.salience, cell, gaps, settings.stray)
 
     def begin(self, opening: Observation) -> Aim:
         return (

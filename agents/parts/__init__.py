@@ -2,6 +2,7 @@
 
 from .backbones import Backbone, BackboneSettings
 from .cores import Classifier, CoreSettings, Memory, TwoLayers
+from .lines import View, ViewSettings, view_of
 from .norms import HeldNorm
 from .placement import Placer
 from .pointer import Cells, Pointer

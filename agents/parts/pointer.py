@@ -14,6 +14,7 @@ from .readers import in_one_line
 from .tones import non_blank, toned
 
 _STRAY = 1 / 3  # how far from one pitch a step to the next symbol may be, in pitches
+_NEW_ROW = -0.7  # the logit of starting a new row, against that of going on along this one
 _SEEN = -100.0  # added to the logit of a place that is ruled out
 
 
@@ -80,15 +81,16 @@ class Pointer(nn.Module):
         salience: float = 0.0,
         cell: float = 5.0,
         gaps: int = 0,
+        stray: float = _STRAY,
     ) -> None:
         super().__init__()
         self.spec, self.pitch, self.salience = spec, spec.pitch if pitch is None else pitch, salience
-        self.sway = max(0.1, (1 - spec.symbol[1] / spec.height) / 3)
+        self.stray, self.sway = stray, max(0.1, (1 - spec.symbol[1] / spec.height) / 3)
         # Where the first symbol is expected, as a centre, and how unsure that is, in pitches.
-        self.first, self.level, self.drift = None, 0.0, _STRAY
+        self.first, self.level, self.drift = None, 0.0, stray
         if spec.start and self.pitch:
             self.first, self.level = 2 * spec.start[0] / spec.width - 1, 2 * spec.start[1] / spec.height - 1
-            self.drift = math.hypot(_STRAY, spec.drift[0] / self.pitch)
+            self.drift = math.hypot(stray, spec.drift[0] / self.pitch)
             self.sway = math.hypot(0.3 * spec.symbol[1], 2 * spec.drift[1]) / spec.height
             if 1.3 * spec.symbol[1] >= spec.height:  # a window is as tall as the image, so it stays level
                 self.sway = 0.06
@@ -119,7 +121,7 @@ class Pointer(nn.Module):
 
     def logits(self, cells: Cells, state: Tensor, last: Tensor, advance: bool = True) -> Tensor:
         """`(batch, rows, columns)`. `advance` says that the agent is done with the symbol at `last`."""
-        spec, pull = self.spec, 0.5 / _STRAY**2
+        spec, pull = self.spec, 0.5 / self.stray**2
         unit = 2 * (self.pitch or spec.symbol[0]) / spec.width
         x, y = last[:, :1], last[:, 1:]
         if self.first is not None and advance:  # from the left edge, the next symbol is the first
@@ -130,11 +132,14 @@ class Pointer(nn.Module):
         columns, rows = -30.0 * (cells.x.abs() > 1), -30.0 * (cells.y.abs() > 1)
         if self.pitch:
             dx = dx - float(advance)
-            columns, rows = (
-                columns - pull * dx.square(),
-                rows - 0.5 * ((cells.y - self.level) / self.sway).square(),
-            )
-        prior = rows[:, :, None] + columns[:, None] + cells.salience
+            level = y if spec.leading else self.level
+            columns, rows = columns - pull * dx.square(), rows - 0.5 * ((cells.y - level) / self.sway).square()
+        prior = rows[:, :, None] + columns[:, None]
+        if spec.leading and self.first is not None and advance:  # or it starts the next row
+            back = -0.5 * ((cells.x - self.first) / (unit * self.drift)).square() - 30.0 * (last[:, :1] <= -1)
+            lower = -0.5 * ((cells.y - y - 2 * spec.leading / spec.height) / self.sway).square()
+            prior = prior.logaddexp(lower[:, :, None] + back[:, None] + _NEW_ROW)
+        prior = prior + cells.salience
         if self.query is None:
             return prior
         query, *place = self.query(state).float().split([cells.keys.shape[1], 1, 1, 1, 1, 1], 1)

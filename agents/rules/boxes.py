@@ -16,6 +16,9 @@ _JITTER = 0.2  # of a box's size, either way
 class Boxes(Unrewarded):
     needs_boxes = True
 
+    def loss(self, scenes: Scenes) -> Figures:
+        return self.agent.imitate(scenes) if self.agent.imitate else super().loss(scenes)
+
     def targets(self, scenes: Scenes, turn: int) -> Tensor:
         """The windows `(batch, targets, 4)` that move number `turn` should find."""
         spec, slot = self.agent.spec, turn // self.settings.glimpses

@@ -2,14 +2,15 @@
 that window, and it answers as soon as it is sure. It has no recurrence, and pools its looks instead. How it
 pools them depends on the recipe, and each recipe has a file."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...envs.episode import Observation
 from ...envs.scenes import Scenes, TaskSpec
+from ...envs.usage.errors import UsageError
 from ..glimpse import GlimpseAgent
 from ..heads import Aim
 from ..parts import Move, reader_for
@@ -19,7 +20,7 @@ from ..settings import Share
 from ..trajectory import Look, Step, Trajectory
 from .object import Averaging
 from .search import Tallying
-from .text import Place
+from .text import Place, Walking, walking_preset
 
 _NEVER = 2.0  # a threshold that no probability passes
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, _NEVER)
@@ -34,13 +35,19 @@ class State(NamedTuple):
 
 
 class ScoutSettings(RetinaSettings):
+    head: Literal["pointer", "map", "gaussian", "prior", "walk"] = "pointer"
+    """How the next centre is chosen. `prior` is the recipe's `pointer` or `map` with nothing to learn. `walk`
+    steps along a text, and needs the rule `survey` or `boxes`."""
     tolerance: Share = 0.001
     """Without a `price`, the validation accuracy that stopping early may give up."""
     place: bool = True
-    """On a sequence, the classifier also gets how far along the window is, and how far it just moved."""
+    """Where a text is read slot by slot, the classifier also gets how far along the window is, and how far it
+    just moved."""
 
     @property
     def pooling_class(self) -> type[Averaging]:
+        if self.head == "walk":
+            return Walking
         return Tallying if self.recipe == "search" else Averaging
 
     def parts(self) -> dict[str, type]:
@@ -64,6 +71,21 @@ class Scout(GlimpseAgent):
         return glimpse_recipe(spec) | Preset({"revisit": False} | searching)
 
     @classmethod
+    def configure(cls, spec: TaskSpec, preset: str, values: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+        """On a text it walks, unless the settings or a subclass's own methods ask for what a walk has not."""
+        settings, training = super().configure(spec, preset, values)
+        own = any(getattr(cls, name) is not getattr(Scout, name) for name in ("step", "move", "loss", "update"))
+        taught = values.get("rule", "survey") in ("survey", "boxes")
+        can_walk = settings.recipe == "text" and taught and settings.glimpses == 1 and not own
+        if settings.head == "walk" and not can_walk:
+            raise UsageError("agent.head=walk is for a text, with agent.glimpses=1 and the rule survey or boxes")
+        if not can_walk or values.get("head", "walk") != "walk":
+            return settings, training
+        walk, kept = walking_preset(spec.turned()), ("reader", "strides", "pools") if settings.backbone else ()
+        chosen = {name: value for name, value in walk.agent.items() if name not in kept}
+        return super().configure(spec, preset, chosen | {"place": False, **values})[0], {**training, **walk.train}
+
+    @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
         return glimpse_backbone_recipe(spec) | Preset(
             {}, {"batch_size": 12 if spec.recipe == "search" else 16}
@@ -72,7 +94,8 @@ class Scout(GlimpseAgent):
     def __init__(self, spec: TaskSpec, settings: ScoutSettings) -> None:
         pooling = settings.pooling_class
         super().__init__(spec, settings, glance_sensor(spec, settings), pooling.width(spec, settings))
-        self.map = settings.head_class(spec, settings, self.sensor, self.feature_length)
+        steering = settings.features if settings.head == "walk" else self.feature_length
+        self.map = settings.head_class(spec, settings, self.sensor, steering)
         self.reader = reader_for(spec.channels * settings.scales, settings)
         self.place = Place(spec, settings.features) if settings.place and spec.sequence else None
         self.look_pooling = pooling(self)
@@ -84,23 +107,23 @@ class Scout(GlimpseAgent):
         if state is None:
             nothing = seen.centre.new_zeros((seen.centre.shape[0], self.feature_length))
             return nothing, State(self.map.begin(seen), nothing, 0)
-        return self.pool(self.reader(seen.glimpse), seen, state, self.map.after(state.aim, seen))
+        return self.pool(self.look_pooling.read(seen), seen, state, self.map.after(state.aim, seen))
 
     def pool(self, reading: Tensor, seen: Observation, state: State, aim: Aim) -> tuple[Tensor, State]:
         """Joins what the reader made of a look to what it made of the symbol's earlier ones."""
         if self.place:
             reading = reading + self.place(seen.centre, state.aim.last)
-        evidence = self.look_pooling.add(reading, state.evidence, state.looks % self.settings.glimpses)
+        evidence = self.look_pooling.add(reading, state.evidence, state.looks % self.settings.glimpses, aim)
         return evidence, State(aim, evidence, state.looks + 1)
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
         return self.map(state.aim, state.evidence.detach(), advance).move(self.training)
 
-    def unroll(self, seen: Observation, look: Look) -> Trajectory:
+    def unroll(self, seen: Observation, look: Look, moves: int | None = None) -> Trajectory:
         """Where no move depends on what was read, all the looks are read in one batch. That is faster, and
         gives the reader's normalisation steadier statistics. A subclass's own `step` is called as usual."""
         if not self.map.blind or type(self).step is not Scout.step:
-            return super().unroll(seen, look)
+            return super().unroll(seen, look, moves)
 
         def skim(seen: Observation, state: State | None) -> tuple[Tensor, State]:
             return (
@@ -109,7 +132,7 @@ class Scout(GlimpseAgent):
                 else self.step(seen, None)
             )
 
-        opening, *skimmed = self.glimpse_loop(seen, look, skim)
+        opening, *skimmed = self.glimpse_loop(seen, look, moves, skim)
         readings, steps = self.reader(torch.cat([one.seen.glimpse for one in skimmed])), [opening]
         for reading, (move, seen, _, state) in zip(readings.chunk(len(skimmed)), skimmed, strict=True):
             steps.append(Step(move, seen, *self.pool(reading, seen, steps[-1].state, state.aim)))

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from ...envs.scenes import TaskSpec
 from ..base import masked_mean
+from ..heads import Aim
 from ..settings import Share
 from .object import Averaging
 
@@ -57,7 +58,7 @@ class Tallying(Averaging):
         self.classes, self.looks = agent.spec.classes, agent.settings.glimpses
         agent.classifier = Tally(agent.settings.features, self.classes)
 
-    def add(self, reading: Tensor, evidence: Tensor, before: int) -> Tensor:
+    def add(self, reading: Tensor, evidence: Tensor, before: int, aim: Aim) -> Tensor:
         own = pooled = self.agent.classifier.read(reading).float()
         votes = own.softmax(1)
         if before:

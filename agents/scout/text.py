@@ -1,13 +1,36 @@
-"""Scout on a text, read a slot at a time."""
+"""Scout on a text. Where boxes or a survey teach it, it walks along the line. Under the rules that reward it,
+it reads one slot of the label after another."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from ...envs.scenes import TaskSpec
+from ...attention import cell_offsets, to_windows
+from ...envs.episode import Observation
+from ...envs.scenes import Scenes, TaskSpec
+from ..base import reading_loss
+from ..heads import Aim
+from ..recipes import Preset
+from .object import Averaging
+
+_CERTAIN = 1e3  # a logit
+_ROW, _NOWHERE = 8.0, 1e3  # as places along a walk: from one row to the next, and that of no symbol
+_JITTER, _CLEAR = 0.18, 0.42  # in pitches: how far from a symbol a look must read it, and must read nothing
+_MOST_SYMBOLS, _BLANKS, _TRIED = 12, 2, 12  # looks at each training line: at symbols, and at the clearest places tried
+
+
+def walking_preset(spec: TaskSpec) -> Preset:
+    """A window that shows the next symbol too, and is tall enough for wherever the line may run."""
+    height = min(1.5 * spec.symbol[1] + 4 * spec.drift[1], 1.3 * spec.leading or spec.height)
+    sensor = {"window": (3.6 * spec.spacing, height), "patch": 32, "cell": max(0.5, spec.spacing / 2)}
+    reader = {"reader": (24, 48, 64, 96), "strides": (2, 2), "pools": (1, 1, 2), "features": 192, "dropout": 0.1}
+    return Preset({"rule": "survey", "head": "walk"} | sensor | reader, {"batch_size": 24})
 
 
 class Place(nn.Sequential):
-    """Features of how far along a window is, and how far it just moved. Scout has no memory, so these alone
+    """For reading slot by slot: features of how far along a window is, and how far it just moved. Scout has no memory, so these alone
     tell END from a second look at the last symbol."""
 
     def __init__(self, spec: TaskSpec, features: int) -> None:
@@ -17,3 +40,89 @@ class Place(nn.Sequential):
     def forward(self, centre: Tensor, last: Tensor) -> Tensor:  # type: ignore
         moved = (centre[:, :1] - last[:, :1]) * self.symbols
         return super().forward(2 * torch.cat([centre[:, :1], moved - 1], 1))
+
+
+class LineClassifier(nn.Linear):
+    """Logits of the symbols, END and nothing. The walk itself says when a look is END, or opens a row."""
+
+    def forward(self, evidence: Tensor) -> Tensor:  # type: ignore
+        reading, (silent, ended) = evidence[..., :-2], evidence[..., -2:].split(1, -1)
+        symbols, nothing = super().forward(reading).float().split(self.out_features - 1, -1)
+        return torch.cat([symbols, _CERTAIN * (4 * ended - 1), nothing + _CERTAIN * silent], -1)
+
+
+class Walking(Averaging):
+    """Each look stands alone, and reads one symbol or nothing. So margins, gaps and labels of any length need
+    no slots. The evidence is the reader's features, and two flags of the walk's."""
+
+    @staticmethod
+    def width(spec: TaskSpec, settings: Any) -> int:
+        return settings.features + 2
+
+    def __init__(self, agent: Any) -> None:
+        super().__init__(agent)
+        spec = agent.spec
+        agent.classifier = LineClassifier(agent.settings.features, spec.end + 1)
+        agent.budget, agent.imitate = 1 + agent.map.most_looks, self.imitate
+        self.box = spec.symbol[0] / spec.width, spec.symbol[1] / spec.height
+
+    def read(self, seen: Observation) -> Tensor:
+        """What lies outside the image takes the window's mean colour, so that it does not set the contrast."""
+        glimpse, (x, y), (width, height) = seen.glimpse, seen.centre.T, seen.size.T
+        offsets = cell_offsets(glimpse.shape[3], x)
+        across, down = (
+            ((1 - (centre[:, None] + size[:, None] * offsets).abs()) / size[:, None] * len(offsets) / 2 + 0.5).clamp(0, 1)
+            for centre, size in ((x, width), (y, height))
+        )
+        inside = (down[:, :, None] * across[:, None])[:, None]
+        mean = glimpse.sum((2, 3), keepdim=True) / inside.sum((2, 3), keepdim=True)
+        return self.agent.reader(glimpse - inside * mean)
+
+    def add(self, reading: Tensor, evidence: Tensor, before: int, aim: Aim) -> Tensor:
+        opens, past = self.agent.map.stages(aim)
+        return torch.cat([reading, opens | past, past & self.agent.map.on_last_row(aim)], 1)
+
+    def imitate(self, scenes: Scenes) -> dict[str, Tensor]:
+        """Learns from the symbols' boxes. A look needs no earlier one, so all are cut and read in one batch."""
+        agent, spec, walk = self.agent, self.agent.spec, self.agent.map
+        scenes = spec.trimmed(scenes)
+        assert scenes.boxes is not None
+        episode = agent.open(scenes.images)
+        x, y = to_windows(scenes.boxes, spec.width, spec.height)[..., :2].unbind(2)
+        row = ((y - walk.level) / walk.leading).round().clamp(0, walk.rows - 1)
+        places = (x + _ROW * row).where(spec.spoken(scenes.labels), _NOWHERE)  # the rows, end to end
+
+        chosen, written = _some_symbols(places)
+        on = places.gather(1, chosen) + _JITTER * walk.unit * (2 * torch.rand_like(chosen, dtype=torch.float) - 1)
+        off = _between_symbols(places, walk, walk.begin(episode.observation).cells)
+        at = torch.cat([on.where(written, off[:, :1]), off], 1)
+        row = ((at + _ROW / 2) / _ROW).floor()
+        centres = torch.stack([at - _ROW * row, walk.level + walk.leading * row], 2)
+        seen = episode.look(centres, walk.size.expand_as(centres))
+        readings = self.read(Observation(*(part.flatten(0, 1) for part in seen))).unflatten(0, at.shape)
+
+        symbols = F.pad(scenes.labels.gather(1, chosen), (0, off.shape[1]), value=spec.end)  # here END is nothing
+        logits = F.linear(readings, agent.classifier.weight, agent.classifier.bias)
+        counted = (symbols != spec.end) | ((places[:, None] - at[..., None]).abs().amin(2) > _CLEAR * walk.unit)
+        figures = reading_loss(logits, symbols, counted)
+        passed = torch.cat([places.gather(1, chosen).where(written, off[:, :1]), off], 1)
+        following = places[:, None].where(places[:, None] > passed[..., None], _NOWHERE).amin(2)
+        steps = walk.step_loss(readings, (following - at).clamp(max=1 + 2 * walk.unit)).mean()
+        return figures | {"loss": figures["loss"] + 0.5 * steps, "reading": figures["loss"], "policy": steps}
+
+
+def _some_symbols(places: Tensor) -> tuple[Tensor, Tensor]:
+    """The slots to read in each line, going round a short one again; and which lines have any."""
+    count = (places < _NOWHERE).sum(1, keepdim=True)
+    turns = torch.arange(min(_MOST_SYMBOLS, max(2, round(0.7 * (places.shape[1] - 1)))), device=places.device)
+    return (turns + (torch.rand_like(places[:, :1]) * count).long()) % count.clamp(min=1), count > 0
+
+
+def _between_symbols(places: Tensor, walk: Any, end: Tensor) -> Tensor:
+    """Places at which the walk may read nothing: the start of a row, and some of those far from any symbol."""
+    shares = torch.rand((len(places), _TRIED), device=places.device)
+    rows = _ROW * torch.randint_like(shares, walk.rows)
+    tried = rows + walk.first + shares * (end - walk.first).clamp(min=walk.unit)
+    clear = ((places[:, None] - tried[..., None]).abs().amin(2) / walk.unit).clamp(max=_CLEAR + 0.1)
+    best = (clear + 0.05 * torch.rand_like(clear)).topk(_BLANKS, 1).indices
+    return torch.cat([rows[:, :1] + walk.first, tried.gather(1, best)], 1)

@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...attention.alignment import Placements, place_symbols, symbol_scores
+from ..usage.console import progress
 
 _PITCH, _STRIDE = 13.0, 4  # pixels of the pilot's own, to which the guessed pitch is scaled
-_STEPS, _PASSES, _ROUND = 1500, 60, 50  # the most steps, the most passes, and the steps between checks
+_STEPS, _PASSES, _ROUND = 800, 60, 50  # the most steps, the most passes, and the steps between checks
 _BATCH_SYMBOLS = 96
 _ENOUGH, _LEAST = 0.85, 0.4  # shares of held-out symbols read: to stop, and to be believed
-_SURVEYED = 400
+_SURVEYED, _FEWEST, _MOST_VALUES = 400, 80, 60_000_000
 
 
 class Survey(NamedTuple):
@@ -36,6 +37,8 @@ def survey(images: Tensor, labels: Tensor, spoken: Tensor, pitch: float, wraps: 
     size = torch.tensor(images.shape[:1:-1])
     scaled = (size * _PITCH / pitch).round().clamp(min=2 * _STRIDE).long()
     shape = scaled.flip(0).tolist()
+    most = max(_FEWEST, _MOST_VALUES // (images.shape[1] * math.prod(shape)))
+    images, labels, spoken = images[:most], labels[:most], spoken[:most]
     pixels = torch.cat(
         [
             _standard(F.interpolate(some.float(), shape, mode="bilinear", antialias=True))
@@ -88,7 +91,8 @@ class _Pilot:
         batch = max(2, min(16, round(_BATCH_SYMBOLS / float(self.spoken.sum(1).float().mean()))))
         optimiser = torch.optim.AdamW(self.network.parameters(), 6e-3, (0.9, 0.98), fused=True)
         scores, fit = [0.0], 0.0
-        for _ in range(math.ceil(min(_STEPS, _PASSES * count / batch) / _ROUND)):
+        rounds = math.ceil(min(_STEPS, _PASSES * count / batch) / _ROUND)
+        for _ in progress(range(rounds), rounds, "Measuring the text from its labels, once"):
             self.network.train()
             for rows in torch.randint(held, count, (_ROUND, batch)):
                 # A shift of up to a cell keeps it from learning the images by heart.

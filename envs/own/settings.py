@@ -1,6 +1,6 @@
 """The `task.` settings of the user's own images."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -21,12 +21,17 @@ class OwnSettings(LabelSettings):
     """A typical symbol or object, WxH in the files' own pixels. By default it is measured."""
     direction: Direction | None = None
     """The way that text runs. By default as its boxes do, or else its script."""
+    rows: Annotated[int, Field(ge=1, le=8)] | None = None
+    """Rows of text in an image. By default they are measured."""
+    case: Literal["keep", "ignore"] = "keep"
+    """With `ignore`, labels are put in capitals, so that `a` and `A` are one symbol."""
     val_share: Annotated[float, Field(ge=0, le=1)] = 0.1
     """The share of the images that validate, unless the data names a validation split."""
     test_share: Annotated[float, Field(ge=0, le=1)] = 0.1
     """The share of the images that test, unless the data names a test split."""
     augment: bool | None = None
-    """Shifts and brightness changes in training. By default on for fewer than 20,000 training images."""
+    """Random changes of shape and brightness in training. By default on for fewer than 20,000 training
+    images."""
     flip: bool = False
     """Mirror half of the training images, for classes that a mirror keeps."""
 

@@ -65,11 +65,12 @@ class Summary(NamedTuple):
         if spec.boxes:
             line += ", with boxes"
         if self.augmented:
-            line += f"; training images get shifts{', mirroring' * self.settings.flip} and brightness changes"
+            changes = "warps, blur, noise" if text else f"shifts{', mirroring' * self.settings.flip}"
+            line += f"; training images get {changes} and brightness changes"
         lines = [f"{line}."]
         aspects = sizes[:, 0] / sizes[:, 1]
         if self.preparation.fit != "stretch" and aspects.max() > 1.1 * aspects.min():
-            lines.append(f"{'Lines' if text else 'Images'} keep their shape, padded with their own ground.")
+            lines.append(f"{'Lines' if text else 'Images'} keep their shape, padded with their own background.")
         width, height = np.median(sizes, 0).round().astype(int)
         if (shrink := 1 / self.scale.min()) > 1.05:
             lines.append(f"A typical image, of {width}x{height}, is shrunk {shrink:.1f} times.")

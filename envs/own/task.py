@@ -13,12 +13,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ...attention.lines import line_ends
 from ..augment import augment
 from ..draws import Draws
+from ..line_augment import augment_lines
 from ..photos import read_photos
 from ..scenes import Scenes, SplitName, TaskSpec
 from ..storage import cache_folder, map_images
-from ..task import Task
+from ..task import Task, batch_size
 from ..usage.errors import UsageError
 from . import copies
 from .boxes import scene_boxes
@@ -105,6 +107,10 @@ class OwnImages(Task):
         self.name, self._names = name, _names(listing.examples, name)
         if settings.bad_rows == "skip" and listing.examples:
             listing, self._names = without_unreadable(name, listing, self._names)
+        if settings.case == "ignore":
+            listing = listing._replace(
+                examples=[one._replace(label=_folded(one.label)) for one in listing.examples]
+            )
         examples, text, _ = self.listing = listing
         if not examples:
             raise UsageError(f"{name} lists no images that can be read")
@@ -169,7 +175,7 @@ class OwnImages(Task):
         if not len(written):
             raise UsageError(f"every training label of {self.name} is empty: add images that have text")
         cache = f"{home}/measured-{short_hash(self._fingerprint)}"
-        return measure(self.spec, self._scenes(written), symbol, self.spec.direction, cache)
+        return measure(self.spec, self._scenes(written), symbol, self.settings.rows, cache)
 
     def _identify(self, contents: bytes) -> str:
         """Stored runs are known by these parts, spelt just so; those of format 1 by the first five."""
@@ -229,10 +235,19 @@ class OwnImages(Task):
             return scenes
         if self.spec.native:
             return augment(scenes, draws, shift=0.02, zoom=0.1, flip=self.settings.flip)
+        if self.spec.variety:
+            return augment_lines(scenes, draws, self.spec)
         shift, width, height = 0.05, self.spec.width, self.spec.height
-        if self.preparation.fit == "line":  # 5% of a long line would push its first symbol out
+        if self.preparation.fit == "line":  # a stored run's text, whose first symbol must stay in view
             shift = min(shift, 0.2 * height / width), min(shift, 0.2 * width / height)
         return augment(scenes, draws, shift, flip=self.settings.flip)
+
+    def lengths(self) -> Tensor | None:
+        if not self.spec.variety:
+            return None
+        items = self.load("train")
+        batches = torch.arange(len(items.labels)).split(batch_size(self.spec))
+        return torch.cat([line_ends(self.spec.turn(items.take(rows).images)) for rows in batches])
 
     def files(self, split: SplitName) -> list[str]:
         """The name of each of the split's scenes: its path below the data's folder, or `item N`."""
@@ -299,6 +314,11 @@ class OwnImages(Task):
     def __getstate__(self) -> dict[str, Any]:
         """A worker needs the cache, and not the files or tensors that filled it."""
         return self.__dict__ | {"listing": None}
+
+
+def _folded(label: str) -> str:
+    """In capitals, but for letters such as ß, whose capital is two: a symbol's box must stay its own."""
+    return "".join(capital if len(capital := letter.upper()) == 1 else letter for letter in label)
 
 
 def _names(examples: Sequence[Example], name: str) -> list[str]:

@@ -33,8 +33,8 @@ def from_tensors(
     if strange := set(splits or ()) - set(SPLITS):
         raise UsageError(f"the split {strange.pop()!r} is not train, val or test")
     values = [label.item() if hasattr(label, "item") and np.ndim(label) == 0 else label for label in labels]
-    if not all(isinstance(value, str | int) and value != "" for value in values):
-        raise UsageError("each label must be one whole number, or text that is not empty")
+    if not all(isinstance(value, str | int) for value in values):
+        raise UsageError("each label must be one whole number, or text")
     examples = [
         Example(
             partial(images.__getitem__, row),

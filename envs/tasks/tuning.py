@@ -12,10 +12,10 @@ def evenly_set(spec: TaskSpec) -> dict[str, dict[str, Any]]:
     window = min(1.3 * width, spec.width), min(1.3 * height, spec.height)
     retina = {"agent.window": window, "agent.reach": (3.2 * pitch, min(2 * height, 1.2 * spec.height))}
     reader = {"agent.patch": 16, "agent.reader": (16, 32, 64), "agent.pools": (2, 2)}
-    soft = {
-        "agent.widths": (16, 32, 48, 48, 48),
-        "agent.span": 1.25,
-        "train.batch_size": 16,
-        "train.rate": 3e-3,
+    plain = {"agent.resize": 1, "agent.trim": False, "agent.kernels": (), "agent.strides": (2, 2, 2)}
+    return {
+        "ram": retina | reader | {"agent.cell": None, "train.batch_size": 32},
+        "soft ctc": plain | {"train.optimiser": "adam", "train.batch_size": 16, "train.rate": 3e-3},
+        "soft": {"agent.widths": (16, 32, 48, 48, 48), "agent.span": 1.25},
+        "ctc": {"agent.widths": (16, 32, 64, 64, 96), "agent.dropout": 0},
     }
-    return {"ram": retina | reader | {"agent.cell": None, "train.batch_size": 32}, "soft": soft}

@@ -62,9 +62,10 @@ class Stepper:
         if settings.compile:  # methods alone, so that the module and its saved keys stay as they are
             for name in agent.passes:
                 setattr(agent, name, torch.compile(getattr(agent, name), dynamic=False))
-        self._capturing = settings.capture and self.device.type == "cuda" and stream.resident
+        fixed = stream.resident and not hasattr(agent, "teacher")  # whose steps are of two kinds
+        self._capturing = settings.capture and self.device.type == "cuda" and fixed
         if settings.capture and not self._capturing:
-            notice("train.capture is off: it needs a GPU that holds all the training data.")
+            notice("train.capture is off: it needs a GPU that holds all the training data, and no teacher.")
         self.optimiser = make_optimiser(agent, settings, capturable=self._capturing)
         # torch's own stream for capturing belongs to whichever GPU captured first.
         self._side = torch.cuda.Stream(self.device) if self._capturing else None

@@ -115,7 +115,7 @@ def test_hard_attention_walks_along_a_captcha(name, tmp_path):
 @pytest.mark.parametrize("place", [True, False])
 def test_scout_tells_a_second_look_from_a_move_on_by_its_place(place):
     spec, scout = SPECS[1], AGENTS.find("scout")
-    agent = scout.build(spec, scout.configure(spec, "small", {"place": place})[0])
+    agent = scout.build(spec, scout.configure(spec, "small", {"place": place, "rule": "reinforce"})[0])
     episode = agent.eval().open(random_scenes(spec, 2).images)
     _, moved_on = agent.step(episode.observation, None)
     seen = episode.look(torch.zeros(2, 2), torch.full((2, 2), 0.3))
@@ -127,7 +127,7 @@ def test_scout_tells_a_second_look_from_a_move_on_by_its_place(place):
 @pytest.mark.parametrize(("progress", "learns"), [(0.03, False), (0.1, True)])
 def test_on_a_sequence_the_policy_waits_for_the_reader(name, progress, learns):
     cls = AGENTS.find(name)
-    agent = cls.build(SPECS[1], cls.configure(SPECS[1], "small", {})[0])
+    agent = cls.build(SPECS[1], cls.configure(SPECS[1], "small", {"rule": "reinforce"})[0])
     agent.progress.fill_(progress)
     agent.loss(random_scenes(SPECS[1], 4))["loss"].backward()
     (query,) = [weights for key, weights in agent.named_parameters() if key.endswith("query.bias")]

@@ -23,6 +23,7 @@ NAMES = list(AGENTS)
 ROUNDED = {  # settings that move in steps, and how far one step goes
     **dict.fromkeys(("cell", "shrink", "map_stride", "depth", "size", "patch", "reader", "widths"), 2.05),
     "dropout": 2.05,
+    "train.batch_size": 1.13,
     "glimpses": 1.34,
     "enlarge": 1.25,
 }

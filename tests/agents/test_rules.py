@@ -60,7 +60,7 @@ ANALYTIC = {
 }
 
 
-@pytest.mark.parametrize("rule", list(RULES))
+@pytest.mark.parametrize("rule", list(ANALYTIC))
 def test_its_estimate_matches_the_analytic_gradient(rule):
     agent, scenes = slider(rule, epochs=1, rollouts=2)
     agent.update(scenes, torch.optim.SGD(agent.parameters(), 0))
@@ -120,7 +120,7 @@ def test_a_rule_has_settings_and_networks_of_its_own(marks, monkeypatch):
         build(Ram, SPECS[0], rule="warm", temperature="hot")
 
 
-@pytest.mark.parametrize("rule", list(RULES)[1:])
+@pytest.mark.parametrize("rule", list(RULES)[1:-1])
 @pytest.mark.parametrize(
     "name", ["cram", "scout", *(pytest.param(n, marks=pytest.mark.slow) for n in ("ram", "dram"))]
 )
@@ -129,7 +129,7 @@ def test_every_rule_reaches_every_parameter_of_every_agent(name, rule):
 
 
 @pytest.mark.parametrize("altered", [False, True])
-@pytest.mark.parametrize("rule", list(RULES))
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "survey"])
 def test_a_move_without_its_policy_trains_by_reinforce_alone(rule, altered):
     class Plain(Ram):
         def move(self, seen, state, advance):
@@ -150,7 +150,7 @@ def test_the_rule_that_is_named_is_the_one_that_runs():
         def loss(self, scenes):
             return {"loss": self.rollout(scenes).features.square().mean()}
 
-    assert [build(Ram, SPECS[0], rule=rule).rule for rule in RULES] == list(RULES)
+    assert [build(Ram, SPECS[1], rule=rule).rule for rule in RULES] == list(RULES)
     assert build(Ram, SPECS[0], rule="boxes").supervision == "labels and boxes"
     own = build(Own, SPECS[0])
     assert own.rule == "its own loss" and "rule" in Own.idle(own.settings)

@@ -45,7 +45,7 @@ def test_every_agent_trains_and_answers_on_photos(name):
     assert (agent.trace(scenes).symbols < 3).all()
 
 
-@pytest.mark.parametrize("rule", list(RULES))
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "survey"])
 def test_every_rule_trains_the_map_of_a_search(rule):
     agent = build("scout", rule=rule, rollouts=2)
     step(agent, photos(3))
@@ -111,7 +111,7 @@ def test_an_answer_without_a_look_is_that_of_the_others():
     def features(chosen):
         pooled = [torch.zeros(2, agent.feature_length)]
         for before, look in enumerate(chosen):
-            pooled.append(agent.look_pooling.add(look, pooled[-1], before))
+            pooled.append(agent.look_pooling.add(look, pooled[-1], before, None))
         pooled[-1][:, -1] = 0  # no look is left
         return torch.stack(pooled, 1)
 

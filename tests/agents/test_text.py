@@ -1,13 +1,19 @@
 """Text with labels and no boxes: what is measured of it, and that the agents then read it."""
 
 import importlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw, ImageFont
+from torch.utils.flop_counter import FlopCounterMode
 
-from glimpsegym.envs import from_tensors, make_task
+from glimpsegym.agents.registry import AGENTS
+from glimpsegym.attention.lines import line_ends
+from glimpsegym.envs import Draws, Scenes, from_tensors, make_task
+from glimpsegym.envs.stream import SceneStream
+from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.envs.own import measuring
 from glimpsegym.runners import train
 
@@ -71,17 +77,114 @@ def test_short_lines_among_long_ones_start_where_they_do():
     assert (spec.width, spec.height) == (446, 24) and spec.start[0] == pytest.approx(8, abs=3)
 
 
-def test_it_is_measured_once_and_task_symbol_overrides_the_size(margins, monkeypatch):
+def test_it_is_measured_once_and_no_pilot_runs_if_the_symbol_is_given(margins, monkeypatch):
     monkeypatch.setattr(measuring, "survey", None)
+    assert drawn((120, 36), in_margins).spec == margins.spec
     spec = drawn((120, 36), in_margins, symbol="9x20").spec
-    assert (spec.symbol, spec.start) == ((9, 20), margins.spec.start)
+    assert spec.symbol == (9, 20) and spec.pitch == pytest.approx(13, abs=2)
+    assert spec.start == pytest.approx((40, 12), abs=3)
+    assert drawn((36, 44), in_two_rows, symbol="10x14").spec.rows == 2
 
 
-def test_text_that_cannot_be_found_is_called_a_guess():
-    random = np.random.default_rng(0)
-    labels = ["".join(random.choice(list("abcd"), 4)) for _ in range(110)]
-    task = from_tensors(random.integers(0, 256, (110, 12, 32), np.uint8), labels, settings={"labels": "text"})
-    assert task.spec.start is None and any("guessed" in line for line in task.describe())
+@pytest.fixture(scope="module")
+def words():
+    """Lines of 2 to 7 glyphs, cut out round them, light and dark, at several pitches, some after a gap."""
+    random, images, labels, boxes = np.random.default_rng(0), [], [], []
+    for number in range(500):
+        text, pitch = "".join(random.choice(list(GLYPHS), random.integers(2, 8))), random.uniform(11, 17)
+        places = [8 + pitch * place + 25 * (place > 1 and number % 4 == 0) for place in range(len(text))]
+        image = Image.fromarray(random.integers(220, 256, (22, int(places[-1]) + 8), np.uint8))
+        for x, glyph in zip(places, text, strict=True):
+            ImageDraw.Draw(image).text((x, 11), glyph, 0, FONT, anchor="mm")
+        images.append(255 - np.asarray(image) if number % 3 == 0 else np.asarray(image))
+        labels.append(text)
+        boxes.append([(x - 5, 5, 10, 12) for x in places])
+    return {
+        boxed: from_tensors(images, labels, boxes=boxes if boxed else None, settings={"labels": "text"})
+        for boxed in (False, True)
+    }
+
+
+def test_lines_that_are_cut_out_are_measured_by_their_ink_and_augmented_as_they_vary(words, margins):
+    spec = words[False].spec
+    assert spec.pitch == pytest.approx(13, abs=1.5) and spec.symbol[1] == pytest.approx(12, abs=2)
+    assert spec.variety[0] > 2 * margins.spec.variety[0] and spec.variety[1] > margins.spec.variety[1] == 0
+
+
+def test_augmented_boxes_stay_on_their_symbols_and_a_scene_is_the_same_in_any_batch(words):
+    task, rows = words[True], torch.arange(64)
+    items = task.load("train")
+    images, _, boxes = scenes = task.compose(items, rows, Draws(rows), True)
+    alone = task.compose(items, rows[5:6], Draws(rows[5:6]), True)
+    assert (alone.images.int() - images[5:6].int()).abs().max() <= 1
+    assert not torch.allclose(boxes, items.take(rows).boxes, atol=1)
+    ink = (images.float() - images[:, :, :1, -1:].float()).abs()[:, 0] > 70
+    x, y = torch.arange(images.shape[3]) + 0.5, torch.arange(images.shape[2])[:, None] + 0.5
+    left, top, width, height = boxes[..., None, None].unbind(2)
+    covered = (((x - left - width / 2).abs() < width / 2 + 2) & ((y - top - height / 2).abs() < height / 2 + 2)).any(1)
+    assert (ink & covered).sum() > 0.98 * ink.sum() and torch.equal(scenes.labels, items.take(rows).labels)
+
+
+def test_batches_hold_lines_of_like_length_and_a_pass_holds_the_same_scenes_at_any_batch_size(words):
+    def taken(size):
+        stream = SceneStream(words[False], 0)
+        return [stream.next(size) for _ in range(128 // size)]
+
+    small, large = taken(8), taken(16)
+    ends = torch.stack([line_ends(batch.images) for batch in large]).float()
+    assert ends.std(1).mean() < ends.std() / 2
+    labels = [sorted(torch.cat([batch.labels for batch in batches]).tolist()) for batches in (small, large)]
+    assert labels[0] == labels[1]
+
+
+def built(name, spec, **settings):
+    cls = AGENTS.find(name)
+    return cls.build(spec, cls.configure(spec, "small", settings)[0])
+
+
+@pytest.mark.parametrize("name", ["ctc", "soft", "ram", "cram"])
+def test_a_step_costs_what_its_own_lines_need(name, words):
+    spec, scenes = words[False].spec, SceneStream(words[False], 0).next(8)
+    longer = replace(spec, width=3 * spec.width, max_length=3 * spec.max_length)
+    padded = Scenes(
+        torch.cat([scenes.images, scenes.images[..., -1:].expand(-1, -1, -1, 2 * spec.width)], 3),
+        torch.nn.functional.pad(scenes.labels, (0, 2 * spec.max_length), value=spec.end),
+    )
+    costs = []
+    for one, given in ((spec, scenes), (longer, padded)):
+        agent = built(name, one)
+        with FlopCounterMode(display=False) as counter:
+            agent.update(given, torch.optim.SGD(agent.parameters(), 0))
+        costs.append(counter.get_total_flops())
+    assert costs[1] < (1.25 if name in ("ctc", "soft") else 1.8) * costs[0]  # a glance spans the whole scene
+
+
+@pytest.mark.parametrize("name", ["ctc", "soft"])
+def test_a_line_is_read_the_same_beside_longer_ones_and_untrimmed(name, words, monkeypatch):
+    agent, scenes = built(name, words[False].spec), FrozenScenes(words[False], "val").take(slice(12))
+    together = agent.trace(scenes)
+    alone = torch.cat([agent.trace(scenes.take(slice(row, row + 1))).confidences for row in range(12)])
+    monkeypatch.setattr("glimpsegym.agents.parts.lines.may_trim", lambda _: False)
+    for confidences in (alone, agent.trace(scenes).confidences):
+        torch.testing.assert_close(confidences, together.confidences, atol=1e-4, rtol=0)
+    assert together.values_read.min() < together.values_read.max()
+
+
+@pytest.mark.parametrize(
+    ("agent", "steps"), [("ctc", 120), ("scout", 350), pytest.param("soft", 250, marks=pytest.mark.slow)]
+)
+def test_it_reads_varied_words_from_labels_alone_and_longer_ones_too(agent, steps, words, tmp_path):
+    settings = {"train.validations": 1, "train.batch_size": 12}
+    run = train(agent, words[False], steps=steps, out=tmp_path, settings=settings)
+    assert run.metrics["sequence_accuracy"] > 0.8 and run.agent.supervision == "labels"
+    image = Image.fromarray(np.random.default_rng(0).integers(220, 256, (22, 200), np.uint8))
+    for number, glyph in enumerate(text := "AHKO7KOAH7AK"):
+        ImageDraw.Draw(image).text((8 + 14 * number + 30 * (number > 5), 11), glyph, 0, FONT, anchor="mm")
+    assert agent == "soft" or run.predict(image)[0].label == text
+
+
+def test_task_case_ignore_makes_one_symbol_of_a_letters_two_cases():
+    assert drawn((64, 24), leftwards, "aAbBß", 30, case="ignore").spec.alphabet == ("A", "B", "ß")
 
 
 @pytest.mark.parametrize(
@@ -103,21 +206,22 @@ def test_without_boxes_the_script_gives_the_direction_unless_the_user_does():
     assert drawn((64, 24), leftwards, hebrew, 30, direction="ltr").spec.direction == "ltr"
 
 
-@pytest.mark.parametrize(("agent", "steps"), [("soft", 150), ("ctc", 200), ("cnn", 200), ("ram", 250)])
+@pytest.mark.parametrize(("agent", "steps"), [("ctc", 100), pytest.param("cnn", 200, marks=pytest.mark.slow), pytest.param("ram", 250, marks=pytest.mark.slow)])
 def test_it_reads_text_between_wide_margins(agent, steps, margins, tmp_path):
     run = train(agent, margins, steps=steps, out=tmp_path, settings={"train.validations": 1})
     assert run.metrics["sequence_accuracy"] > 0.7  # chance is under 0.01
 
 
-def test_soft_says_where_it_read_each_symbol(margins, tmp_path):
-    run = train("soft", margins, steps=100, out=tmp_path, settings={"train.validations": 1})
+def test_soft_reads_it_too_and_says_where_it_read_each_symbol(margins, tmp_path):
+    run = train("soft", margins, steps=100, out=tmp_path, settings={"train.validations": 1, "train.batch_size": 12})
+    assert run.metrics["sequence_accuracy"] > 0.7
     (prediction,) = run.predict(margins.load("test").take(torch.arange(1)).images)
     middles = [(x + w / 2, y + h / 2) for x, y, w, h in prediction.boxes[:3]]
     np.testing.assert_allclose(middles, list(map(in_margins, range(3))), atol=5)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["soft", "cnn"])
+@pytest.mark.parametrize("agent", ["soft", "cnn", "ctc", "ram", "cram", "scout"])
 def test_it_reads_two_rows(agent, tmp_path):
     task = drawn((36, 44), in_two_rows)
     assert (
