@@ -20,7 +20,7 @@ CurvePoint = dict[str, Any]
 Thresholds = Mapping[float, list[float]]
 """For each ratio q, a threshold for every look but the last."""
 
-_MOST_BUDGETS = 8
+_FEW = 4  # glimpses, up to which every budget gets a point
 _RATIOS = (0.05, 0.15, 0.3, 0.5, 1.0, 2.0)
 _SCORES = ("glimpses", "values_read", "sequence_accuracy", "character_accuracy", "cer")
 
@@ -93,9 +93,10 @@ def _by_thresholds(
 
 def _by_budget(agent: Agent, scenes: FrozenScenes, board: Scoreboard) -> Iterator[CurvePoint]:
     own, fewer = agent.settings.glimpses, []
-    budgets = range(1, own) if own <= _MOST_BUDGETS else np.geomspace(1, own, _MOST_BUDGETS)[:-1].round()
+    # Each budget takes a pass. Together they look about as much as one or two of the agent's own.
+    budgets = range(1, own) if own <= _FEW else [2**power for power in range(own.bit_length() - 1)]
     with suppress(UsageError):  # weights that fit only their own budget give only its point
-        fewer = [(with_glimpses(agent, int(n)), Scoreboard(board.spec)) for n in sorted(set(budgets))]
+        fewer = [(with_glimpses(agent, n), Scoreboard(board.spec)) for n in budgets]
     for batch in scenes if fewer else ():
         for other, scores in fewer:
             scores.add(batch, other.trace(batch))
