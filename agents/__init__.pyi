@@ -9,6 +9,8 @@ from .checks import check_agent as check_agent
 from .glimpse import GlimpseAgent as GlimpseAgent
 from .heads import Aim as Aim
 from .heads import Head as Head
+from .mil import Mil as Mil
+from .mil import Reading as Reading
 from .parts import Move as Move
 from .parts import Pointer as Pointer
 from .parts import Policy as Policy
@@ -16,6 +18,7 @@ from .ram import Ram as Ram
 from .ram import RamSettings as RamSettings
 from .recipes import Preset as Preset
 from .recipes import backbone_recipe as backbone_recipe
+from .recipes import dense_scale as dense_scale
 from .recipes import glimpse_backbone_recipe as glimpse_backbone_recipe
 from .recipes import glimpse_recipe as glimpse_recipe
 from .recipes import image_recipe as image_recipe
@@ -35,6 +38,7 @@ from .rules import Figures as Figures
 from .rules import Play as Play
 from .rules import Rule as Rule
 from .rules import Unrewarded as Unrewarded
+from .rules.boxes import Boxes as Boxes
 from .rules.reinforce import Reinforce as Reinforce
 from .settings import Share as Share
 from .tracing import TraceLog as TraceLog

@@ -10,13 +10,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..envs.scenes import Recipe, TaskSpec
+from ..envs.scenes import Recipe, TaskSpec, side_of
 from .parts import Tone
 
 _SEARCH_SHARE = 1 / 25  # of the image's area. Below it, a window placed at random seldom holds the object.
 _SYMBOL = 14, 18  # the pitch and the height, in pixels, at which convolutions read a text
 _LEAST_SYMBOL = 10  # a smaller symbol is enlarged only to this
 _GLANCE_CELLS = 60_000
+_DENSE_PIXELS = 500_000
 _BACKBONE_SIDE = 224  # of the images on which backbones learned
 
 
@@ -78,8 +79,15 @@ def glimpse_recipe(spec: TaskSpec) -> Preset:
     else:
         values |= {"glimpses": 1, "cell": max(min(spec.symbol) / 8, min(finest, spec.spacing / 4), 0.5)}
         varied = spec.variety[0] if spec.variety else 0.0  # the more lines differ, the more room for a miss
-        sides = min((1 + 0.7 * varied) * window[0], spec.width), min((1 + 0.3 * varied) * window[1], spec.height)
-        values |= {"window": sides, "stray": (1 + 0.8 * varied) / 3, "patch": 4 * within(4 + 2 * varied, 4, 6)}
+        sides = (
+            min((1 + 0.7 * varied) * window[0], spec.width),
+            min((1 + 0.3 * varied) * window[1], spec.height),
+        )
+        values |= {
+            "window": sides,
+            "stray": (1 + 0.8 * varied) / 3,
+            "patch": 4 * within(4 + 2 * varied, 4, 6),
+        }
         # While nothing can be read the rewards are noise, which can fix a policy on blank places for good.
         values |= {"pitch": spec.spacing, "gaps": 32, "policy_after": 0.08, "entropy": 0.06}
     return Preset(
@@ -90,7 +98,7 @@ def glimpse_recipe(spec: TaskSpec) -> Preset:
 def _search(spec: TaskSpec) -> Preset:
     """A glance in which an object is about nine cells wide, or down to four in a vast image; a place on its
     map for every half an object; and more looks, the more places there are."""
-    side, area = math.sqrt(math.prod(spec.symbol)), spec.width * spec.height
+    side, area = side_of(spec.symbol), spec.width * spec.height
     cell = power_of_two(max(side / 9, min(side / 4, math.sqrt(area / _GLANCE_CELLS))), 1, 1024)
     looking = {
         "head": "map",
@@ -98,6 +106,7 @@ def _search(spec: TaskSpec) -> Preset:
         "map_stride": power_of_two(side / 2.3 / cell, 2, 4),
         "glimpses": within(math.sqrt(area) / side / 2.5, 3, 10),
         "window": (1.8 * side, 1.8 * side),
+        "inside": True,
         "policy_after": 0.2,
     }
     reading = {
@@ -136,7 +145,18 @@ def line_recipe(spec: TaskSpec) -> Preset:
     batch = within(800 / (resize[1] * spec.height), 8, 24)  # tall scenes hold much besides their text
     view = {"resize": resize, "tone": "standard", "trim": spec.rows == 1}
     layers = {"widths": (24, 48, 64, 96, 96), "strides": (2, 2), "kernels": (5,)}
-    return Preset(view | layers, {"optimiser": "muon", "rate": 4e-3, "batch_size": batch, "weight_decay": 0.05})
+    return Preset(
+        view | layers, {"optimiser": "muon", "rate": 4e-3, "batch_size": batch, "weight_decay": 0.05}
+    )
+
+
+def dense_scale(spec: TaskSpec) -> float:
+    """The share of its size at which a backbone reads a whole photo: objects of 36 pixels, or down to 28 in a
+    vast one."""
+    if spec.recipe != "search":
+        return 1.0
+    side, area = side_of(spec.symbol), spec.width * spec.height
+    return round(min(1, max(28 / side, min(36 / side, math.sqrt(_DENSE_PIXELS / area)))), 3)
 
 
 def backbone_for(spec: TaskSpec) -> str:

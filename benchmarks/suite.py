@@ -20,6 +20,7 @@ from glimpsegym.runners.machine import keep_freed_memory, no_denormals, threads
 from glimpsegym.runners.scoring.metrics import score
 from glimpsegym.runners.store.config import configure, split_overrides, with_settings
 from glimpsegym.runners.studies.planning import Variant, variants
+from glimpsegym.runners.training.features import featured
 from glimpsegym.runners.training.step import Stepper
 
 RECORDED = Path(__file__).with_name("suite.json")
@@ -39,7 +40,7 @@ SETS: dict[str, tuple[str, dict[str, str]]] = {  # each set's recipe and setting
 }
 AGENTS = {
     "text": "soft,ram,cram,cnn,scout,ctc",
-    "search": "soft,ram,cram,cnn,scout",
+    "search": "soft,ram,cram,mil,scout",
     "object": "soft,ram,cram,cnn,scout",
 }
 SHOWN = {"sequence_accuracy": "labels", "cer": "cer", "balanced_accuracy": "balanced", "auc": "auc"}
@@ -70,6 +71,7 @@ def trial(task: Task, variant: Variant, budget: Budget, preset: str, seed: int) 
         overrides=variant.own,
         device=device,
     )
+    task = featured(config, task, device)
     torch.manual_seed(seed)
     agent = config.build_agent()
     agent.initialise()

@@ -13,6 +13,11 @@ Direction = Literal["ltr", "rtl", "ttb"]
 Recipe = Literal["object", "search", "text"]
 
 
+def side_of(size: tuple[float, float]) -> float:
+    """The side of a square as hard to see as an object of this size. A thin one's length is no help."""
+    return min((size[0] * size[1]) ** 0.5, 1.5 * min(size))
+
+
 @dataclass(frozen=True)
 class TaskSpec:
     """All that an agent may know about a task. Sizes are in pixels."""

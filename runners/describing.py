@@ -146,7 +146,8 @@ def describe(
     understood of the images there."""
     groups = split_overrides(settings)
     if isinstance(name, str) and (name in AGENTS or name in RULES):
-        made = make_task(_SHOWN_TASKS[0] if task is None else task, **groups["task"])
+        reads = name not in AGENTS or "text" in AGENTS.find(name).recipes
+        made = make_task(_SHOWN_TASKS[0 if reads else -1] if task is None else task, **groups["task"])
         return (_agent if name in AGENTS else _rule)(name, made, preset, settings or {})
     if isinstance(name, str) and name not in TASKS and name == Path(name).stem and not Path(name).exists():
         raise unknown("name", name, [*AGENTS, *RULES, *TASKS])
@@ -181,7 +182,9 @@ def reference() -> str:
     rules = {name: RULES.find(name).Settings for name in filter(RULES.built_in, RULES)}
     for name in filter(AGENTS.built_in, AGENTS):
         chosen = {
-            f"`{task}`": resolve(AGENTS.find(name), made, "small", {})[0] for task, made in tasks.items()
+            f"`{task}`": resolve(AGENTS.find(name), made, "small", {})[0]
+            for task, made in tasks.items()
+            if recipe_of(made.spec) in AGENTS.find(name).recipes
         }
         shared = {
             f"agent.{key}" for key, by in AGENTS.find(name).Settings.offered().items() if by != "recipe"

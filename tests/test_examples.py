@@ -93,7 +93,7 @@ def test_a_copy_of_a_built_in_agent_trains_to_its_weights(name, tmp_path):
     load_plugin(file)
     public = {"agents", "agents.parts", "attention", "envs"}
     assert set(re.findall(r"^from (?:glimpsegym\.|(?=\.))(\S+)", source, re.M)) <= public
-    for spec in SPECS:
+    for spec in (spec for spec in SPECS if spec.recipe in AGENTS.find(name).recipes):
         weights = [trained_weights(AGENTS.find(one), spec) for one in (name, "twin")]
         torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert AGENTS.find("twin").__module__ != AGENTS.find(name).__module__

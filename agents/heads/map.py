@@ -24,6 +24,8 @@ class MapPrior(Head):
         """Cells of the glance to each place of the map."""
         jitter: Share = 0.35
         """How far the logarithm of a window's size varies in training."""
+        inside: bool = False
+        """Whether a window at the edge moves inside the image. The black beyond drowns a faint object."""
 
     blind = True
 
@@ -42,7 +44,7 @@ class MapPrior(Head):
 
     def forward(self, aim: Aim, state: Tensor, advance: bool) -> Policy:
         assert aim.cells
-        return self.search.policy(aim.cells, self.size.expand_as(aim.last))
+        return self.search.policy(aim.cells, self.size.expand_as(aim.last), self.settings.inside)
 
 
 class MapHead(MapPrior):

@@ -2,6 +2,7 @@
 
 from .backbones import Backbone, BackboneSettings
 from .cores import Classifier, CoreSettings, Memory, TwoLayers
+from .features import CachedStore, PhotoFeatures
 from .lines import View, ViewSettings, view_of
 from .norms import HeldNorm
 from .placement import Placer
@@ -18,5 +19,5 @@ from .readers import (
     reader_for,
     shrunk,
 )
-from .search import SearchMap, surprise, whitened
+from .search import SearchMap, moved_inside, surprise, whitened
 from .tones import Tone, toned

@@ -2,7 +2,9 @@
 
 import logging
 import math
-from typing import Annotated, Any, Literal, Self
+from functools import cache
+from itertools import product
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import BeforeValidator, Field
@@ -13,6 +15,9 @@ from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
 from ...envs.usage.settings import Settings
 from .tones import Tone
+
+_PROBE = 65, 97  # one pixel more than a whole number of cells, at every stride
+_USUAL = "resnet18.a1_in1k"
 
 
 class BackboneSettings(Settings):
@@ -34,37 +39,43 @@ class BackboneSettings(Settings):
             () if self.backbone else ("depth", "enlarge"), "no agent.backbone"
         )
 
-    def make_backbone(self, channels: int) -> "Backbone | None":
+    def make_backbone(self, channels: int, joined: bool = False) -> "Backbone | None":
         if not self.backbone:
             return None
-        return Backbone(self.backbone, self.depth, channels, self.tone == "plain", self.enlarge)
+        return Backbone(self.backbone, self.depth, channels, self.tone == "plain", self.enlarge, joined)
 
 
 class Backbone(nn.Module):
     """It has random weights until `load_pretrained`, or until a run's are loaded. With `plain`, its input
-    runs from 0 to 1; otherwise it is standardised already. Each scale of a glimpse is read on its own."""
+    runs from 0 to 1; otherwise it is standardised already. Each scale of a glimpse is read on its own. With
+    `joined`, the stage before the last is averaged down, and its channels come first."""
 
-    def __init__(self, name: str, stride: int, channels: int, plain: bool, enlarge: float = 1.0) -> None:
+    def __init__(
+        self, name: str, stride: int, channels: int, plain: bool, enlarge: float = 1.0, joined: bool = False
+    ) -> None:
         super().__init__()
         self.name, self.enlarge, self.colours = name, enlarge, 1 if channels % 3 else 3
         self.stride = stride / enlarge  # in the pixels that it is given
-        strides = _create(name).feature_info.reduction()
-        if stride not in strides:
-            raise UsageError(f"{name} has no stage of stride {stride}: choose a convolutional agent.backbone")
-        self.stage = len(strides) - 1 - strides[::-1].index(stride)
+        found = _measured_stages(name)
+        if stride not in found:
+            cure = f"agent.depth={' or '.join(map(str, found))}, or " * bool(found)
+            raise UsageError(
+                f"agent.backbone={name} has no stage with a cell for every {stride} pixels: choose {cure}"
+                f"another model, such as {_USUAL}"
+            )
+        self.used = [found[one] for one in (stride // 2, stride) if one in found][0 if joined else -1 :]
+        self.multiple = 1 if all(stage.rounds_up for stage in self.used) else stride
         self.stages = self._stages(pretrained=False).requires_grad_(False).eval()
-        self.channels: int = self.stages.feature_info.channels()[0] * (channels // self.colours)
+        self.channels = sum(stage.channels for stage in self.used) * (channels // self.colours)
         usual = self.stages.pretrained_cfg
         mean, deviation = (usual["mean"], usual["std"]) if plain else ((0.0,) * 3, (1.0,) * 3)
         self.mean = nn.Buffer(torch.tensor(mean)[:, None, None], persistent=False)
         self.deviation = nn.Buffer(torch.tensor(deviation)[:, None, None], persistent=False)
 
     def _stages(self, pretrained: bool) -> Any:
-        stages = _create(self.name, pretrained=pretrained, out_indices=[self.stage])
-        if blocks := getattr(
-            stages, "blocks", None
-        ):  # these families keep, and run, the stages past the last
-            stages.blocks = blocks[: stages.feature_info.get("stage")[0]]
+        stages = _create(self.name, pretrained=pretrained, out_indices=[stage.index for stage in self.used])
+        if hasattr(stages, "blocks") and "stage" in (last := stages.feature_info.get_dicts()[-1]):
+            stages.blocks = stages.blocks[: last["stage"]]  # these families run the stages past the last
         return stages
 
     def load_pretrained(self) -> None:
@@ -73,7 +84,7 @@ class Backbone(nn.Module):
         try:
             with torch.random.fork_rng(devices=[]):
                 self.stages.load_state_dict(self._stages(pretrained=True).state_dict())
-        except (OSError, RuntimeError) as error:
+        except Exception as error:  # each HTTP library has errors of its own, as for a proxy that refuses
             raise UsageError(
                 f"could not get the weights of {self.name} from Hugging Face ({type(error).__name__}).\n"
                 "Go online once, or copy its cache ($HF_HOME) from another machine, or use --preset small."
@@ -87,10 +98,46 @@ class Backbone(nn.Module):
         if self.enlarge > 1:
             sides = [math.ceil(side * self.enlarge) for side in images.shape[2:]]
             each = F.interpolate(each, sides, mode="bilinear")
-        (features,) = self.stages(
-            ((each - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-        )
+        each = (each - self.mean) / self.deviation
+        if self.multiple > 1:
+            each = F.pad(each, (0, -each.shape[3] % self.multiple, 0, -each.shape[2] % self.multiple))
+        *earlier, features = self.stages(each.contiguous(memory_format=torch.channels_last))
+        if earlier:
+            features = torch.cat([F.avg_pool2d(earlier[0], 2, ceil_mode=True), features], 1)
         return features.reshape(-1, self.channels, *features.shape[2:])
+
+
+class _Stage(NamedTuple):
+    index: int
+    channels: int
+    rounds_up: bool
+    """Whether pixels that do not fill a cell get one. If not, the input is padded."""
+
+
+@cache
+def _measured_stages(name: str) -> dict[int, _Stage]:
+    """The last stage of each stride, by one forward pass. What timm says of them does not always hold."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        try:
+            model = _create(name).eval()
+            try:
+                maps = model(torch.zeros(1, 3, *_PROBE))
+            except RuntimeError:  # some take whole cells only
+                maps = model(torch.zeros(1, 3, *(side - 1 for side in _PROBE)))
+        except UsageError:
+            raise
+        except Exception as error:  # timm's models refuse in many ways
+            cause = (str(error) or type(error).__name__).splitlines()[0][:100]
+            raise UsageError(
+                f"agent.backbone={name} gives no feature maps of an image of any size ({cause}): choose a "
+                f"convolutional model, such as {_USUAL}"
+            ) from None
+    return {
+        stride: _Stage(index, features.shape[1], bool(extra))
+        for index, features in zip(model.feature_info.out_indices, maps, strict=False)
+        for stride, extra in product((4, 8, 16, 32), (0, 1))
+        if features.shape[2:] == tuple(side // stride + extra for side in _PROBE)
+    }
 
 
 def _create(name: str, **keywords: Any) -> Any:
@@ -102,9 +149,4 @@ def _create(name: str, **keywords: Any) -> Any:
         ) from None
     if not timm.is_model(name):
         raise UsageError(f"timm has no model {name!r}: see timm.list_pretrained() for the names")
-    try:
-        return timm.create_model(name, features_only=True, **keywords)
-    except RuntimeError as error:
-        if keywords.get("pretrained"):
-            raise
-        raise UsageError(f"agent.backbone={name} is not possible: {error}") from None
+    return timm.create_model(name, features_only=True, **keywords)

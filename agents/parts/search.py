@@ -41,6 +41,18 @@ def surprise(white: Tensor, stride: int) -> Tensor:
     return F.avg_pool2d(energy, 2 * stride, stride, stride // 2, count_include_pad=False)[:, 0].log1p()
 
 
+def moved_inside(centre: Tensor, size: Tensor) -> Tensor:
+    """The nearest centre whose window shows nothing past the image's edge."""
+    room = (1 - size).clamp(min=0)
+    return centre.minimum(room).maximum(-room)
+
+
+class _InsideChoice(CellChoice):
+    def window(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        centre, size = super().window(action)
+        return moved_inside(centre, size), size
+
+
 class SearchMap(nn.Module):
     """Gives each place a logit: `weight` times its surprise, plus what convolutions of `widths` learn to add.
     In training, windows vary in size by `jitter`."""
@@ -73,10 +85,11 @@ class SearchMap(nn.Module):
         y = torch.addcmul(centre[:, 1:], size[:, 1:], cell_offsets(prior.shape[1], centre))
         return Cells(learned, prior, x, y)
 
-    def policy(self, cells: Cells, size: Tensor) -> CellChoice:
+    def policy(self, cells: Cells, size: Tensor, inside: bool = False) -> CellChoice:
         assert isinstance(cells.salience, Tensor)
         prior, log_prior = cells.salience.flatten(1), None
         if self.training:
             size = size * (self.jitter * (2 * torch.rand_like(size[:, :1]) - 1)).exp()
             log_prior = prior.log_softmax(1).clamp(min=HOPELESS)
-        return CellChoice((prior + cells.keys.flatten(1)).log_softmax(1), cells.x, cells.y, size, log_prior)
+        choice = _InsideChoice if inside else CellChoice
+        return choice((prior + cells.keys.flatten(1)).log_softmax(1), cells.x, cells.y, size, log_prior)

@@ -6,7 +6,7 @@ from torch import Tensor
 from ...attention import to_windows
 from ...envs.scenes import Scenes
 from ..base import masked_mean
-from ..parts import Move
+from ..parts import Move, moved_inside
 from .rule import Figures, Play, Unrewarded
 
 _LED_UNTIL = 0.7  # the share of training over which the teacher lets go
@@ -36,6 +36,8 @@ class Boxes(Unrewarded):
             centre, size = self.targets(scenes, turn)[:, 0].split(2, 1)
             led = torch.rand_like(size[:, :1]) * _LED_UNTIL > self.agent.progress
             near = centre + 2 * _JITTER * size * (2 * torch.rand_like(size) - 1)
+            if getattr(self.settings, "inside", False):
+                near = moved_inside(near, move.size)
             return torch.where(led & (size > 0), near, move.centre), move.size
 
         return self.grade(self.agent.rollout(scenes, steer), scenes)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..scenes import Direction, TaskSpec
+from ..scenes import Direction, TaskSpec, side_of
 from .decoding import headers
 from .examples import Example
 from .preparing import Preparation
@@ -17,6 +17,7 @@ _WORKING_PIXELS = 160 * 160
 _NATIVE_PIXELS = 256 * 256
 _LINE, _LEAST_LINE, _LETTER = 32, 16, 20  # heights that are legible
 _OBJECT, _LEAST_OBJECT = 36, 24
+_ROUGH = 0.75  # of a size that the user gave, so that an object of half that size still has 24 pixels
 
 Sizes = np.ndarray
 """`(images, 2)`: widths and heights."""
@@ -116,7 +117,7 @@ def _size_for_objects(
     size does."""
     if not len(objects):
         return None
-    sides = np.sqrt(objects[:, :2].prod(1))
+    sides = np.array([side_of(size) for size in objects[:, :2]]) * (_ROUGH if settings.symbol else 1)
     share, usual = np.median(sides / objects[:, 2:].max(1)), _usual_size(sizes)
     if share * usual.max() >= _LEAST_OBJECT or (usual == np.median(sizes, 0)).all():
         return None

@@ -104,6 +104,8 @@ class RunConfig(BaseModel, frozen=True):
     """How a file becomes a scene."""
     fingerprint: str
     """Of the training data."""
+    feature_seconds: float | None = None
+    """If it trains on cached features, how long they took to compute, outside its budget."""
     plugins: dict[Literal["agent", "rule", "task"], Plugin] = {}
     parent: Parent | None = None
     device: str
@@ -125,7 +127,13 @@ class RunConfig(BaseModel, frozen=True):
             bool(recipe) and self.preset != "paper"
         )
         tuned = ", ".join(f"{key}={typed(value)}" for key, value in self.tuned.items())
-        return words + f", with the task's own {tuned}" * bool(tuned)
+        words += f", with the task's own {tuned}" * bool(tuned)
+        if self.feature_seconds is not None:
+            words += (
+                f". Its frozen features of whole photos were computed once, in {self.feature_seconds:,.0f} s "
+                "outside the budget, and get no augmentation but any mirroring"
+            )
+        return words
 
     @property
     def task_title(self) -> str:

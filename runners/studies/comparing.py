@@ -17,6 +17,7 @@ from ..reporting.study import Study, report
 from ..run import Run
 from ..scoring import cost
 from ..store.folder import METRICS, RunFolder
+from ..training.features import featured
 from ..training.progress import Rows
 from . import DEFAULT_AGENTS
 from .cluster import run_on_ray
@@ -84,6 +85,8 @@ def _prepare(jobs: Sequence[Job], devices: Sequence[torch.device], limit: int | 
         if backbone:
             with torch.random.fork_rng(devices=[]):
                 job.config.build_agent().initialise()
+    for job in {job.config.identity: job for job in jobs}.values():
+        featured(job.config, job.task, devices[0])
     announce(devices)
     return slots(devices, limit, jobs)
 

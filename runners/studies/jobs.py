@@ -10,6 +10,7 @@ from ..machine import choose_device, describe_machine
 from ..plugins import UserCode
 from ..store.config import RunConfig
 from ..store.folder import CONFIG, RunFolder
+from ..training.features import featured
 from ..training.loop import Watcher, complete
 from ..training.readiness import check_size
 from ..training.start import begin
@@ -36,7 +37,8 @@ class Job(NamedTuple):
                 if not folder.has(CONFIG):
                     begin(folder, self.config.model_copy(update=describe_machine(where)), self.task)
                 if not folder.finished:
-                    complete(folder, self.config, self.task, where, watch, timed=False)
+                    task = featured(self.config, self.task, where, folder)
+                    complete(folder, self.config, task, where, watch, timed=False)
         except UsageError as error:
             return str(error)
         except Exception:

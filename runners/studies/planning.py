@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from ...agents.base import Agent
+from ...agents.recipes import recipe_of
 from ...agents.registry import AGENTS
 from ...envs.registry import make_task
 from ...envs.task import Task
@@ -20,6 +21,7 @@ from ..reporting.study import check_outputs
 from ..store.config import RunConfig, agent_name, check_budget, configure, split_overrides, with_settings
 from ..store.folder import RunFolder, slug
 from ..training.readiness import introduce
+from . import DEFAULT_AGENTS, USUAL_AGENTS
 from .jobs import Job
 
 Tasks = str | os.PathLike[str] | Task | Sequence[str | os.PathLike[str] | Task]
@@ -69,13 +71,12 @@ def plan(
     changed data or changed code can never be mistaken for a run that is already there."""
     check_budget(steps, minutes)
     tasks = [tasks] if isinstance(tasks, str | os.PathLike | Task) else list(tasks)
-    chosen, shared = variants(agents), dict(settings or {})
+    usual, shared = agents == DEFAULT_AGENTS, dict(settings or {})
+    chosen = variants(list(dict.fromkeys(",".join(USUAL_AGENTS.values()).split(","))) if usual else agents)
     if not 1 <= len(tasks) * len(chosen) * seeds <= MAX_RUNS:
         raise UsageError(f"a study has from 1 to {MAX_RUNS:,} runs: check --seeds and the sweeps")
     known = {v.agent: {f"agent.{name}" for name in AGENTS.find(v.agent).Settings.names()} for v in chosen}
-    for key in (f"agent.{name}" for name in split_overrides(shared)["agent"]):
-        if not any(key in names for names in known.values()):
-            raise unknown("setting", key, sorted(set().union(*known.values())))
+    _refuse_unknown(shared, known.values())
 
     made: dict[tuple, Task] = {}
     drafts = []
@@ -89,6 +90,9 @@ def plan(
         values = split_overrides(overrides)["task"]
         if (key := (number, repr(sorted(values.items())))) not in made:
             made[key] = make_task(task, **values)
+        recipe = shared.get("agent.recipe", recipe_of(made[key].spec))
+        if usual and variant.agent not in USUAL_AGENTS.get(recipe, variant.agent).split(","):
+            continue
         config = configure(
             variant.agent,
             made[key],
@@ -101,6 +105,7 @@ def plan(
         )
         drafts.append((variant, config, key))
 
+    _refuse_unknown(shared, [known[variant.agent] for variant, _, _ in drafts])
     _refuse_idle_sweeps([config for _, config, _ in drafts])
     titles = [slug(config.task_title) for _, config, _ in drafts]
     folder = (
@@ -121,6 +126,13 @@ def plan(
         title += f" on {config.task_title}" * (len(tasks) > 1) + f", seed {seed}" * (seeds > 1)
         jobs.setdefault(path, Job(title, path, config, code, made[key]))
     return folder, list(jobs.values())
+
+
+def _refuse_unknown(settings: Mapping[str, Any], known: Iterable[set[str]]) -> None:
+    names = set().union(*known)
+    for name in split_overrides(settings)["agent"]:
+        if f"agent.{name}" not in names:
+            raise unknown("setting", f"agent.{name}", sorted(names))
 
 
 def _refuse_idle_sweeps(configs: Sequence[RunConfig]) -> None:

@@ -21,6 +21,7 @@ from ..reopening import own_task, without
 from ..run import Run
 from ..store.config import RunConfig, agent_name, check_budget, configure, split_overrides
 from ..store.folder import CONFIG, START, RunFolder, slug
+from .features import featured
 from .inheriting import Inheritance
 from .loop import complete
 from .progress import Rows
@@ -133,6 +134,7 @@ def _unused_name(config: RunConfig) -> Path:
 def _complete(folder: RunFolder, config: RunConfig, task: Task, device: torch.device) -> None:
     announce([device])
     try:
+        task = featured(config, task, device, folder)
         with (
             Rows([f"{config.agent} on {config.task_title}"]) as rows,
             config.within_memory(),

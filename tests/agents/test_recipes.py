@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -21,10 +21,12 @@ from glimpsegym.runners.store.config import resolve
 
 NAMES = list(AGENTS)
 ROUNDED = {  # settings that move in steps, and how far one step goes
-    **dict.fromkeys(("cell", "shrink", "map_stride", "depth", "size", "patch", "reader", "widths"), 2.05),
+    **dict.fromkeys(
+        ("cell", "shrink", "map_stride", "depth", "size", "scale", "patch", "reader", "widths"), 2.05
+    ),
     "dropout": 2.05,
     "train.batch_size": 1.13,
-    "glimpses": 1.34,
+    **dict.fromkeys(("glimpses", "samples"), 1.34),
     "enlarge": 1.25,
 }
 
@@ -76,7 +78,8 @@ def test_a_size_that_changes_by_a_hundredth_moves_no_default_by_more_than_a_step
         replace(spec, blank=True),
         replace(spec, native=True),
     ]
-    for name, preset in ((name, preset) for name in NAMES for preset in ("small", "pretrained")):
+    serving = [name for name in NAMES if recipe_of(spec) in AGENTS.find(name).recipes]
+    for name, preset in product(serving, ("small", "pretrained")):
         before = defaults(name, spec, preset)
         for other in (other for other in others if recipe_of(other) == recipe_of(spec)):
             after = defaults(name, other, preset)
@@ -148,7 +151,7 @@ def test_tuned_settings_yield_to_the_user_and_are_shown(marks, monkeypatch, tmp_
     assert words in capsys.readouterr().err and words in report(tmp_path).page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if "text" in AGENTS.find(name).recipes])
 def test_a_sequence_with_no_pitch_takes_its_symbols_width(name):
     cls, spec = AGENTS.find(name), replace(SPECS[1], pitch=0.0)
     agent = cls.build(spec, cls.configure(spec, "small", {})[0])

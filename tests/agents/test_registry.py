@@ -24,6 +24,13 @@ NAMES, TASK_NAMES = (
     [name for name in TASKS if name not in ("road-signs", "megapixel-mnist")],
 )  # those stay on the host
 WORDS = SPECS[1]
+READERS = [name for name in NAMES if "text" in AGENTS.find(name).recipes]
+SERVED = [
+    pytest.param(name, spec, id=f"{name}-{spec.recipe}")
+    for name in NAMES
+    for spec in SPECS
+    if spec.recipe in AGENTS.find(name).recipes
+]
 
 
 def build(name, spec, preset="small", **settings):
@@ -80,8 +87,7 @@ def test_the_checks_name_features_of_the_wrong_length():
         check_agent(Short)
 
 
-@pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.recipe)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "spec"), SERVED)
 def test_the_paper_preset_and_a_batch_of_one_take_steps(name, spec, noise_task):
     for preset in ("small",) if spec.recipe == "search" else ("paper", "small"):  # a paper has no recipes
         agent = build(name, spec, preset)
@@ -114,7 +120,7 @@ def test_ablations_and_sweeps_train_and_answer(name, settings):
         assert agent.trace(scenes).symbols.shape == scenes.labels.shape
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", READERS)
 def test_padding_changes_no_loss(name):
     scenes = random_scenes(WORDS, 6)
     longer = replace(WORDS, max_length=5)
@@ -133,7 +139,7 @@ def test_padding_changes_no_loss(name):
 
 
 @pytest.mark.parametrize("empty", [slice(2), slice(None)], ids=["some", "all"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", READERS)
 def test_it_learns_that_a_text_is_empty(name, empty):
     agent, scenes = build(name, replace(WORDS, empty=True)), random_scenes(WORDS, 4)
     scenes.images[empty], scenes.labels[empty], scenes.boxes[empty] = 200, WORDS.end, 0
@@ -142,7 +148,7 @@ def test_it_learns_that_a_text_is_empty(name, empty):
     assert not empty.stop or (agent.trace(scenes).symbols[empty] == WORDS.end).all()
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", READERS)
 def test_a_model_carries_over_to_a_wider_image(name):
     agent, wide = build(name, WORDS), replace(WORDS, width=120, max_length=6)
     twin = type(agent).build(wide, agent.settings)
@@ -151,7 +157,7 @@ def test_a_model_carries_over_to_a_wider_image(name):
 
 
 @pytest.mark.parametrize("direction", ["rtl", "ttb"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", READERS)
 def test_it_reads_every_direction_as_it_reads_left_to_right(name, direction):
     plain = replace(WORDS, start=(12.0, 11.0), drift=(2.0, 1.0))
     scenes, turning = random_scenes(plain, 4), replace(plain, direction=direction)
@@ -180,8 +186,7 @@ def owes_nothing_to_labels_or_boxes(agent):
     return all(map(torch.equal, *outcomes))
 
 
-@pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.recipe)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "spec"), SERVED)
 def test_only_agents_that_are_marked_so_owe_anything_to_labels_or_boxes(name, spec):
     agent = build(name, spec).eval()
     assert owes_nothing_to_labels_or_boxes(agent) != agent.given_boxes
@@ -216,8 +221,7 @@ def steps_on_the_device(agent, task):
     return bool(steps and optimiser.state)
 
 
-@pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.recipe)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "spec"), SERVED)
 def test_a_step_never_waits_for_the_host(name, spec, noise_task):
     spec = replace(spec, native=False)  # large photos stay on the host
     agent = build(name, spec)

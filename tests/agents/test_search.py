@@ -6,13 +6,16 @@ import pytest
 import torch
 
 from glimpsegym.agents import GlimpseAgent
-from glimpsegym.agents.checks import random_scenes
+from glimpsegym.agents.checks import SPECS, random_scenes
 from glimpsegym.agents.parts import Backbone, SearchMap, surprise, whitened
+from glimpsegym.agents.recipes import recipe_of
 from glimpsegym.agents.registry import AGENTS, RULES
 from glimpsegym.agents.scout.search import doubted_errors
 from glimpsegym.attention import Photos
 from glimpsegym.attention.geometry import holds
 from glimpsegym.envs import Scenes, TaskSpec, UsageError
+from glimpsegym.runners.studies import DEFAULT_AGENTS
+from glimpsegym.runners.studies.planning import plan
 
 PHOTO = TaskSpec(192, 128, 3, ("red", "blue", "none"), (12, 12), boxes=True, objects=2, native=True)
 
@@ -169,8 +172,10 @@ def offline(monkeypatch):
 )
 @pytest.mark.parametrize("name", list(AGENTS))
 def test_every_agent_builds_on_a_frozen_backbone_without_the_network(name, spec, offline):
+    if recipe_of(spec) not in AGENTS.find(name).recipes:
+        pytest.skip("it does not serve this recipe")
     agent = build(name, spec, "pretrained", backbone="mobilenetv3_small_100.lamb_in1k")
-    (backbone,) = (part for part in agent.modules() if isinstance(part, Backbone))
+    backbone, *_ = (part for part in agent.modules() if isinstance(part, Backbone))
     before = {key: value.clone() for key, value in backbone.state_dict().items()}
     assert step(agent, random_scenes(spec, 2)).isfinite()
     assert all(torch.equal(value, before[key]) for key, value in backbone.state_dict().items())
@@ -196,3 +201,32 @@ def test_an_enlarged_backbone_knows_the_size_of_its_map(side, offline):
     agent = build("cnn", spec, "pretrained", dense=[8])  # a dense layer takes exactly the cells expected
     assert chosen == {agent.settings.backbone} and (agent.settings.enlarge > 1) == (side < 200)
     assert step(agent, random_scenes(spec, 2)).isfinite()
+
+
+def test_a_search_has_its_own_usual_agents(noise_task, marks, tmp_path):
+    options = {"seeds": 1, "steps": 1, "minutes": None, "out": tmp_path, "preset": "small", "settings": {}}
+    _, jobs = plan([marks, noise_task(SPECS[2])], DEFAULT_AGENTS, **options)
+    on_object, on_search = ({j.config.agent for j in jobs if j.config.task == t} for t in ("marks", "noise"))
+    assert on_search - on_object == {"mil", "scout"} and on_object - on_search == {"cnn"}
+    with pytest.raises(UsageError, match=r"agent\.heads"):  # only `mil` has it
+        plan(marks, DEFAULT_AGENTS, **options | {"settings": {"agent.heads": 2}})
+
+
+@pytest.mark.slow
+def test_mil_learns_and_its_attention_is_on_the_object():
+    agent = build("mil")
+    optimiser = torch.optim.Adam(agent.parameters(), 5e-3)
+    for _ in range(120):
+        agent.update(photos(9), optimiser)
+    trace = agent.trace(scenes := photos(30))
+    spots = scenes.labels[:, 0] < 2
+    assert (trace.symbols == scenes.labels).float().mean() > 0.9
+    assert ((trace.boxes - scenes.boxes[:, :1])[spots].abs().amax(2) < 16).float().mean() > 0.9
+    torch.testing.assert_close(trace.maps.sum((1, 2, 3)), torch.ones(30))
+
+
+def test_a_window_at_the_edge_moves_inside_the_photo():
+    images = torch.full((1, 3, 128, 192), 90, dtype=torch.uint8)
+    images[:, 0, 2:8, 2:8] = 255
+    first = build("scout", head="prior").trace(Scenes(images, torch.zeros(1, 1).long())).windows[0, 1]
+    torch.testing.assert_close(first[:2], torch.zeros(2), atol=1e-3, rtol=0)

@@ -20,7 +20,8 @@ def stepper(name, task, **settings):
 
 @pytest.mark.parametrize("name", list(AGENTS))
 def test_a_gpu_run_loads_on_the_cpu(name, tmp_path):
-    run = train(name, "captcha", steps=5, out=tmp_path, device="cuda", settings={"task.scenes": 64})
+    task = "captcha" if "text" in AGENTS.find(name).recipes else "megapixel-mnist"
+    run = train(name, task, steps=5, out=tmp_path, device="cuda", settings={"task.scenes": 64})
     assert load(tmp_path, "cpu").evaluate()["character_accuracy"] == pytest.approx(
         run.metrics["character_accuracy"], abs=0.02
     )

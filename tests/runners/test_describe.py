@@ -30,9 +30,10 @@ def test_every_setting_has_a_meaning():
 @pytest.mark.parametrize("agent", list(filter(AGENTS.built_in, AGENTS)))
 @pytest.mark.parametrize("preset", ["small", "paper"])
 def test_the_values_are_the_presets_and_can_be_typed_back(agent, preset):
-    cls, shown = AGENTS.find(agent), describe(agent, "captcha", preset=preset).settings
+    cls, shown = AGENTS.find(agent), describe(agent, preset=preset).settings
+    task = make_task("captcha" if "text" in cls.recipes else "megapixel-mnist")
     typed = cls.Settings.parse("agent", split_overrides({k: s.value for k, s in shown.items()})["agent"])
-    for name, value in resolve(cls, make_task("captcha"), preset, {})[0]:
+    for name, value in resolve(cls, task, preset, {})[0]:
         assert getattr(typed, name) == value or getattr(typed, name) == pytest.approx(value, rel=1e-3)
 
 

@@ -215,6 +215,8 @@ def check_against_predict(name, task, folder, settings=None):
 @pytest.mark.parametrize("spec", [CLASSES, TEXT], ids=["one symbol", "sequence"])
 @pytest.mark.parametrize("name", READERS)
 def test_every_agent_exports_and_reads_as_predict_does(name, spec, noise_task, tmp_path):
+    if spec.sequence and "text" not in AGENTS.find(name).recipes:
+        spec = PHOTOS
     check_against_predict(name, noise_task(spec), tmp_path)
 
 

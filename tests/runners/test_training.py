@@ -66,6 +66,10 @@ def test_an_agent_trains_saves_loads_and_is_drawn(agent, task, small_task, tmp_p
         with pytest.raises(UsageError, match="needs the true boxes"):
             train(agent, made, steps=1, out=tmp_path)
         return
+    if made.spec.sequence and "text" not in AGENTS.find(agent).recipes:
+        with pytest.raises(UsageError, match="cannot take this task"):
+            train(agent, made, steps=1, out=tmp_path)
+        return
     monkeypatch.setattr(made, "fingerprint", lambda: "")
     run = train(agent, made, steps=1, out=tmp_path, settings={"train.batch_size": 2, "train.test_scenes": 2})
     assert (

@@ -4,17 +4,15 @@ budget, and where it finds its evidence teaches the policy. It is unused at test
 from typing import Any
 
 from ....envs.scenes import Scenes
-from ....envs.usage.errors import UsageError
 from ..rule import Figures, Unrewarded
+from .search import SearchSurvey
 from .text import TextSurvey
 
 
 class Survey(Unrewarded):
     def __init__(self, agent: Any) -> None:
         super().__init__(agent)
-        if not agent.spec.sequence:
-            raise UsageError("agent.rule=survey is for text")
-        self.course = TextSurvey(agent)
+        self.course = TextSurvey(agent) if agent.spec.sequence else SearchSurvey(agent)
 
     def loss(self, scenes: Scenes) -> Figures:
         return self.course.loss(scenes)

@@ -99,8 +99,14 @@ def photos(studio, side, sizes=((640, 400),)):
     return rows
 
 
-@pytest.mark.parametrize(("side", "width", "symbol"), [(20, 640, 20), (40, 640, 40), (60, 384, 36)])
-@pytest.mark.parametrize("boxed", [True, False])
+@pytest.mark.parametrize(
+    ("side", "width", "symbol", "boxed"),
+    [
+        *((side, 640, side, boxed) for side in (20, 40) for boxed in (True, False)),
+        (60, 384, 36, True),
+        (80, 384, 48, False),  # a size that the user gave may be twice the true one
+    ],
+)
 def test_small_objects_keep_photos_native_at_a_size_that_follows_from_them(
     studio, side, width, symbol, boxed
 ):
@@ -113,6 +119,11 @@ def test_small_objects_keep_photos_native_at_a_size_that_follows_from_them(
     scenes = task.compose(task.load("train"), torch.arange(4), Draws(torch.arange(4)), True)
     assert isinstance(scenes.images, Photos) and task.spec.objects == 1 + boxed
     assert "small, give that size" not in studio.said(task)
+
+
+def test_a_thin_object_stays_visible(studio):
+    rows = [(Image.new("L", (500, 1260), n), "ab"[n % 2], "40 600 420 24" * (n % 2)) for n in range(12)]
+    assert make_task(studio.table(rows, "image,label,boxes")).spec.symbol == (420, 24)
 
 
 def test_large_objects_need_no_large_photos(studio):
