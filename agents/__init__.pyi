@@ -49,4 +49,3 @@ from .trajectory import Steer as Steer
 from .trajectory import Step as Step
 from .trajectory import Trajectory as Trajectory
 from .ctc import Ctc as Ctc
-from .rules.boxes import Boxes as Boxes

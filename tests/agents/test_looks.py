@@ -32,7 +32,7 @@ def test_the_stop_counts_on_what_later_looks_gain():
         assert (slope > 0) == goes_on
 
 
-@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "survey"])
+@pytest.mark.parametrize("rule", list(RULES))
 @pytest.mark.parametrize("name", ["ram", "scout"])
 def test_every_rule_trains_the_stop(name, rule):
     agent = build(AGENTS.find(name), SPECS[0], rule=rule, price=0.1)

@@ -129,7 +129,7 @@ def test_every_rule_reaches_every_parameter_of_every_agent(name, rule):
 
 
 @pytest.mark.parametrize("altered", [False, True])
-@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "survey"])
+@pytest.mark.parametrize("rule", list(RULES))
 def test_a_move_without_its_policy_trains_by_reinforce_alone(rule, altered):
     class Plain(Ram):
         def move(self, seen, state, advance):

@@ -5,11 +5,12 @@ import socket
 import pytest
 import torch
 
-from glimpsegym.agents import GlimpseAgent
+from glimpsegym.agents import GlimpseAgent, Reading
 from glimpsegym.agents.checks import SPECS, random_scenes
 from glimpsegym.agents.parts import Backbone, SearchMap, surprise, whitened
 from glimpsegym.agents.recipes import recipe_of
 from glimpsegym.agents.registry import AGENTS, RULES
+from glimpsegym.agents.rules.survey.search import decisiveness
 from glimpsegym.agents.scout.search import doubted_errors
 from glimpsegym.attention import Photos
 from glimpsegym.attention.geometry import holds
@@ -48,7 +49,7 @@ def test_every_agent_trains_and_answers_on_photos(name):
     assert (agent.trace(scenes).symbols < 3).all()
 
 
-@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "survey"])
+@pytest.mark.parametrize("rule", list(RULES))
 def test_every_rule_trains_the_map_of_a_search(rule):
     agent = build("scout", rule=rule, rollouts=2)
     step(agent, photos(3))
@@ -230,3 +231,33 @@ def test_a_window_at_the_edge_moves_inside_the_photo():
     images[:, 0, 2:8, 2:8] = 255
     first = build("scout", head="prior").trace(Scenes(images, torch.zeros(1, 1).long())).windows[0, 1]
     torch.testing.assert_close(first[:2], torch.zeros(2), atol=1e-3, rtol=0)
+
+
+def test_a_survey_teaches_only_peaks_that_decide_the_answer():
+    scores, evidence = torch.zeros(2, 1, 50), torch.tensor([0.0, 0.0, 9.0])[:, None].repeat(2, 1, 1, 50)
+    scores[:, 0, 7], evidence[0, 0, :, 7] = 12, torch.tensor([9.0, 0.0, 0.0])  # the second photo has nothing
+    trust = decisiveness(Reading(scores, evidence), torch.tensor([[0], [2]]))
+    assert trust.tolist() == pytest.approx([1, 0], abs=0.01)
+
+
+def test_a_surveys_boxes_are_on_the_peaks_and_a_faint_peak_is_none():
+    agent = build("scout", rule="survey")
+    scores = torch.zeros(1, 1, *agent.teacher.grid)
+    scores[..., 3, 10], scores[..., 12, 2], scores[..., 8, 20] = 20, 19.5, 15
+    boxes = agent.learner.course.peaks(None, Reading(scores.flatten(2), None))[0]
+    wanted = torch.tensor([[10.0, 3], [2, 12]]) * agent.teacher.stride
+    assert holds(boxes[:2], torch.cat([wanted, torch.ones(2, 2)], 1)).all() and not boxes[2].any()
+
+
+@pytest.mark.parametrize("name", ["scout", "cram"])
+def test_a_surveys_teacher_learns_first_gets_no_boxes_and_is_unused_at_test_time(name):
+    agent, scenes = build(name, rule="survey"), photos(3)._replace(boxes=None)
+    agent.progress.fill_(0)
+    step(agent, scenes)
+    assert all((w.grad is not None) == n.startswith("teacher.") for n, w in agent.named_parameters())
+    agent.progress.fill_(0.5)
+    step(agent, scenes)
+    assert agent.supervision == "labels" and next(agent.classifier.parameters()).grad is not None
+    before = agent.trace(scenes).confidences
+    del agent.teacher
+    assert torch.equal(agent.trace(scenes).confidences, before)

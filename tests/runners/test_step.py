@@ -13,7 +13,7 @@ def stepper_for(name, task, values=None, **settings):
     return Stepper(agent, SceneStream(task, 0), TrainSettings(batch_size=4, **settings))
 
 
-@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "survey"])
+@pytest.mark.parametrize("rule", list(RULES))
 def test_compile_reaches_the_networks_under_every_rule(rule, marks, monkeypatch):
     depth, compiled = [], []
 

@@ -15,7 +15,7 @@ from ..rule import Figures
 _PEAKS = 3
 _LESSER = 0.3  # of the best peak's attention. A peak with less is no target.
 _HIDDEN = 0.1  # the share of places that `decisiveness` hides
-_ANYWAY = 0.02  # the chance that a peak is taught though it decides nothing
+_ANYWAY = 0.02  # the chance that a peak is taught though it decides nothing. A large object adds its share.
 _ALONE = 0.12  # the share of training in which a teacher of large photos learns by itself
 
 
@@ -38,7 +38,7 @@ class SearchSurvey(Boxes):
             return {"loss": figures["teacher"], **figures}
         with torch.no_grad():
             trust = decisiveness(reading, scenes.labels)
-            shown = torch.rand_like(trust) < trust + _ANYWAY
+            shown = torch.rand_like(trust) < trust + _ANYWAY + self.agent.teacher.symbol.prod()
             boxes = self.peaks(scenes.images, reading) * shown[:, None, None]
         total = super().loss(scenes._replace(boxes=boxes))
         return total | figures | {"loss": total["loss"] + figures["teacher"], "decisive": trust.mean()}
