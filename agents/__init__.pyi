@@ -23,10 +23,12 @@ from .recipes import glimpse_backbone_recipe as glimpse_backbone_recipe
 from .recipes import glimpse_recipe as glimpse_recipe
 from .recipes import image_recipe as image_recipe
 from .recipes import line_recipe as line_recipe
+from .recipes import power_of_two as power_of_two
 from .recipes import shrunken as shrunken
 from .recipes import strides_for as strides_for
 from .recipes import tone_for as tone_for
 from .recipes import window_for as window_for
+from .recipes import within as within
 from .registry import register_agent as register_agent
 from .registry import register_rule as register_rule
 from .retina import RetinaSettings as RetinaSettings

@@ -98,9 +98,10 @@ class Mil(ImageAgent):
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        values = {"scale": dense_scale(spec), "widths": (), "pools": (), "dropout": 0.2}
-        depth = {"depth": 16} if spec.recipe == "search" else {}
-        return backbone_recipe(spec) | Preset(values | depth, {"rate": 2e-3})
+        values = {"scale": dense_scale(spec), "tone": "plain", "depth": 16, "dropout": 0.2}
+        if spec.recipe == "object":
+            values |= {name: backbone_recipe(spec).agent[name] for name in ("depth", "enlarge")}
+        return Preset(values | dict.fromkeys(("widths", "strides", "pools"), ()), {"rate": 2e-3})
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)

@@ -11,6 +11,7 @@ from .registry import make_task as make_task
 from .registry import register_task as register_task
 from .scenes import Scenes as Scenes
 from .scenes import TaskSpec as TaskSpec
+from .scenes import side_of as side_of
 from .task import Task as Task
 from .usage.errors import UsageError as UsageError
 from .usage.settings import Extent as Extent

@@ -19,7 +19,7 @@ from ..retina import RetinaSettings, glance_sensor
 from ..settings import Share
 from ..trajectory import Look, Step, Trajectory
 from .object import Averaging
-from .search import Tallying
+from .search import Tallying, surveyed_preset
 from .text import Place, Walking, walking_preset
 
 _NEVER = 2.0  # a threshold that no probability passes
@@ -71,19 +71,37 @@ class Scout(GlimpseAgent):
         return glimpse_recipe(spec) | Preset({"revisit": False} | searching)
 
     @classmethod
-    def configure(cls, spec: TaskSpec, preset: str, values: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
-        """On a text it walks, unless the settings or a subclass's own methods ask for what a walk has not."""
+    def configure(
+        cls, spec: TaskSpec, preset: str, values: Mapping[str, Any]
+    ) -> tuple[Any, Mapping[str, Any]]:
+        """On a text it walks, and in a search with a backbone it learns from a survey, unless the settings or
+        a subclass's own methods ask for something else."""
         settings, training = super().configure(spec, preset, values)
-        own = any(getattr(cls, name) is not getattr(Scout, name) for name in ("step", "move", "loss", "update"))
+        own = any(
+            getattr(cls, name) is not getattr(Scout, name) for name in ("step", "move", "loss", "update")
+        )
+        surveys = (
+            settings.recipe == "search" and settings.backbone and settings.cell and settings.head == "map"
+        )
+        if surveys and values.get("rule", "survey") == "survey" and not own:
+            return super().configure(spec, preset, {**surveyed_preset(spec, settings).agent, **values})
         taught = values.get("rule", "survey") in ("survey", "boxes")
         can_walk = settings.recipe == "text" and taught and settings.glimpses == 1 and not own
         if settings.head == "walk" and not can_walk:
-            raise UsageError("agent.head=walk is for a text, with agent.glimpses=1 and the rule survey or boxes")
+            raise UsageError(
+                "agent.head=walk is for a text, with agent.glimpses=1 and the rule survey or boxes"
+            )
         if not can_walk or values.get("head", "walk") != "walk":
             return settings, training
-        walk, kept = walking_preset(spec.turned()), ("reader", "strides", "pools") if settings.backbone else ()
+        walk, kept = (
+            walking_preset(spec.turned()),
+            ("reader", "strides", "pools") if settings.backbone else (),
+        )
         chosen = {name: value for name, value in walk.agent.items() if name not in kept}
-        return super().configure(spec, preset, chosen | {"place": False, **values})[0], {**training, **walk.train}
+        return super().configure(spec, preset, chosen | {"place": False, **values})[0], {
+            **training,
+            **walk.train,
+        }
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:

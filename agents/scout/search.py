@@ -1,5 +1,6 @@
 """Scout on a search: most looks show only background, and one good look must be enough."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,13 +8,28 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...envs.scenes import TaskSpec
+from ...envs.scenes import TaskSpec, side_of
 from ..base import masked_mean
 from ..heads import Aim
+from ..recipes import Preset, power_of_two, within
 from ..settings import Share
 from .object import Averaging
 
+_CELLS = 40_000  # of a taught map's glance, where the object's size allows
 _EAGER = 4.0  # speeds the few weights that correct early answers
+
+
+def surveyed_preset(spec: TaskSpec, settings: Any) -> Preset:
+    """What changes when a teacher shows where to look. The map can then learn faint objects, so it is deeper,
+    its glance is finer where the photo is small, and it leans less on the prior. The looks seldom miss, so
+    the loss needs no guard. Where they are few, the reader gets more pixels."""
+    side = side_of(spec.symbol)
+    cell = min(
+        settings.cell, power_of_two(max(side / 18, math.sqrt(spec.width * spec.height / _CELLS)), 1, 1024)
+    )
+    looking = {"cell": cell, "map_stride": power_of_two(side / 2.3 / cell, 2, 8), "keys": (12, 16, 24, 24)}
+    reading = {"patch": 8 * within(16 / math.sqrt(settings.glimpses), 6, 8), "doubt": 0, "quiet": 0}
+    return Preset({"rule": "survey", "surprise": 2} | looking | reading)
 
 
 class Tally(nn.Module):

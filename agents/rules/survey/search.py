@@ -26,7 +26,7 @@ class SearchSurvey(Boxes):
         super().__init__(agent)
         backbone = getattr(self.settings, "backbone", None)
         # Nothing that shapes its weights may follow the task's sizes, or a run could not be carried over.
-        values = {"backbone": backbone, "depth": 16, "recipe": self.settings.recipe}
+        values = {"backbone": backbone, "depth": 16, "heads": 2, "recipe": self.settings.recipe}
         agent.teacher = Mil(agent.spec, Mil.configure(agent.spec, "small", values)[0])
 
     def loss(self, scenes: Scenes) -> Figures:
