@@ -74,6 +74,8 @@ class Agent(nn.Module):
     """Whether it is shown the true boxes at test time too. Tables mark such agents."""
     reads_photos: ClassVar[bool] = False
     """Whether it takes large photos as `Photos`. If not, it gets all their pixels as a tensor."""
+    budget_setting: ClassVar[str] = "glimpses"
+    """The setting, if it has one of this name, that its curve of accuracy against cost turns down."""
     progress: Tensor
     """The share of the training budget spent, for schedules."""
     prior_shift: Tensor

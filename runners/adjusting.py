@@ -12,7 +12,7 @@ from ..envs.task import FrozenScenes
 from ..envs.usage.console import notice, printable
 from ..envs.usage.errors import UsageError, unknown
 from .reopening import own_task
-from .scoring.budgets import parse_thresholds, with_glimpses, with_thresholds
+from .scoring.budgets import parse_thresholds, with_budget, with_thresholds
 from .scoring.calibrating import recall_threshold
 from .scoring.metrics import VALIDATION_SCENES, score
 from .store.folder import VALIDATION, RunFolder
@@ -23,14 +23,14 @@ Recall = Mapping[str, float]
 
 def adjustment(folder: RunFolder, agent: Agent, values: Mapping[str, Any], recall: Recall | None) -> Adjust:
     """For the run's agent at any size of scene. `values` are the `agent.` settings that were given."""
-    if other := values.keys() - {"glimpses", "thresholds"}:
+    if other := values.keys() - {"glimpses", agent.budget_setting, "thresholds"}:
         raise UsageError(
             f"agent.{min(other)} is fixed in training: a run takes agent.glimpses and agent.thresholds"
         )
 
     def looking(agent: Agent) -> Agent:
-        if "glimpses" in values:
-            agent = with_glimpses(agent, values["glimpses"])
+        for name in sorted(values.keys() - {"thresholds"}):
+            agent = with_budget(agent, name, values[name])
         if "thresholds" in values:
             agent = with_thresholds(agent, parse_thresholds(values["thresholds"]))
         return agent

@@ -28,9 +28,7 @@ def _points(row: Row, metric: str) -> Iterator[Mapping[str, Any]]:
 
 def budget_line(row: Row, cost: str) -> Line:
     points = (point for point in _points(row, "curve") if "ratio" not in point)
-    return _mean_line(
-        (point["settings"]["agent.glimpses"], point[cost], row.accuracy_in(point)) for point in points
-    )
+    return _mean_line((str(point["settings"]), point[cost], row.accuracy_in(point)) for point in points)
 
 
 def threshold_line(row: Row, cost: str) -> Line:

@@ -144,7 +144,7 @@ def _learning(by_time: bool) -> Callable[[Axes, Board], None]:
                 if points:
                     axes.plot(
                         x,
-                        [row.accuracy_in(dict(point)) for point in points],
+                        [max(0, row.accuracy_in(dict(point))) for point in points],
                         markersize=4,
                         linewidth=1.2,
                         **style,

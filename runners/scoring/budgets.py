@@ -16,20 +16,24 @@ NEVER = 2.0
 """A threshold that no probability reaches."""
 
 
-def with_glimpses(agent: Agent, glimpses: Any) -> Agent:
-    """The same weights in an agent that is built for another `agent.glimpses`."""
-    if not hasattr(agent.settings, "glimpses"):
-        raise UsageError("this agent takes no glimpses, so it has no agent.glimpses")
-    settings = agent.settings.parse("agent", agent.settings.model_dump(mode="json") | {"glimpses": glimpses})
+def with_budget(agent: Agent, name: str, count: Any) -> Agent:
+    """The same weights in an agent that is built for another `agent.glimpses`, or its `budget_setting`."""
+    if not hasattr(agent.settings, name):
+        raise UsageError(f"this agent takes no glimpses, so it has no agent.{name}")
+    values = agent.settings.model_dump(mode="json") | {name: count}
+    settings = agent.settings.parse("agent", values)
+    # What could not be trained is refused here too. An agent with its own loss takes no rule and no price.
+    unset = {*agent.idle(settings), *([] if values.get("price") else ["price"])}
+    agent.configure(agent.task_spec, "small", {key: values[key] for key in values.keys() - unset})
     with torch.random.fork_rng(devices=[]):
         other = type(agent).build(agent.task_spec, settings)
     weights, wanted = agent.state_dict(), other.state_dict()
-    if any(name not in weights or weights[name].shape != value.shape for name, value in wanted.items()):
+    if any(key not in weights or weights[key].shape != value.shape for key, value in wanted.items()):
         raise UsageError(
-            f"this agent's weights are for agent.glimpses={agent.settings.glimpses} alone: "
-            f"train one with agent.glimpses={glimpses}"
+            f"this agent's weights are for agent.{name}={getattr(agent.settings, name)} alone: "
+            f"train one with agent.{name}={count}"
         )
-    other.load_state_dict({name: weights[name] for name in wanted})
+    other.load_state_dict({key: weights[key] for key in wanted})
     other.calibration = agent.calibration
     return other.to(agent.progress.device).eval()
 

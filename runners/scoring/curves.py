@@ -12,7 +12,7 @@ from torch import Tensor
 from ...agents.base import Agent
 from ...envs.task import FrozenScenes
 from ...envs.usage.errors import UsageError
-from .budgets import NEVER, stopping_places, with_glimpses, with_thresholds
+from .budgets import NEVER, stopping_places, with_budget, with_thresholds
 from .cost import flops, mean_flops
 from .metrics import Scoreboard, score
 
@@ -92,19 +92,20 @@ def _by_thresholds(
 
 
 def _by_budget(agent: Agent, scenes: FrozenScenes, board: Scoreboard) -> Iterator[CurvePoint]:
-    own, fewer = agent.settings.glimpses, []
+    name, fewer = agent.budget_setting, []
+    own = getattr(agent.settings, name)
     # Each budget takes a pass. Together they look about as much as one or two of the agent's own.
     budgets = range(1, own) if own <= _FEW else [2**power for power in range(own.bit_length() - 1)]
     with suppress(UsageError):  # weights that fit only their own budget give only its point
-        fewer = [(with_glimpses(agent, n), Scoreboard(board.spec)) for n in budgets]
+        fewer = [(with_budget(agent, name, n), Scoreboard(board.spec)) for n in budgets]
     for batch in scenes if fewer else ():
         for other, scores in fewer:
             scores.add(batch, other.trace(batch))
     for other, scores in [*fewer, (agent, board)]:
         metrics = scores.metrics()
         yield {
-            "settings": {"agent.glimpses": other.settings.glimpses},
-            **{name: metrics[name] for name in _SCORES},
+            "settings": {f"agent.{name}": getattr(other.settings, name)},
+            **{one: metrics[one] for one in _SCORES},
             "flops": mean_flops(other, scenes, scores),
         }
 
@@ -113,7 +114,7 @@ def curve(
     agent: Agent, scenes: FrozenScenes, board: Scoreboard, thresholds: Thresholds
 ) -> list[CurvePoint] | None:
     """`board` has the agent's own scores on `scenes`. An agent that takes no glimpses has no curve."""
-    if not hasattr(agent.settings, "glimpses") or board.column("glimpses") is None:
+    if not hasattr(agent.settings, agent.budget_setting) or board.column("glimpses") is None:
         return None
     stopping = _by_thresholds(agent, scenes, board, thresholds) if thresholds else ()
     return [*_by_budget(agent, scenes, board), *stopping]

@@ -1,5 +1,6 @@
 import pytest
 
+from glimpsegym.agents.ats import Ats
 from glimpsegym.envs import UsageError
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import train
@@ -69,3 +70,24 @@ def test_an_agent_that_sees_the_whole_image_has_no_curve_and_no_budget(captcha_r
     assert captcha_run.metrics["curve"] is None
     with pytest.raises(UsageError, match="takes no glimpses"):
         captcha_run.evaluate(settings={"agent.glimpses": 2})
+
+
+def test_a_budget_that_could_not_be_trained_is_refused(tmp_path):
+    settings = {"task.scenes": 8, "agent.head": "walk", "agent.rule": "boxes"}
+    run = train("scout", "captcha", steps=1, out=tmp_path, settings=settings)
+    with pytest.raises(UsageError, match=r"agent\.glimpses=1"):
+        run.evaluate(settings={"agent.glimpses": 2})
+
+
+@pytest.mark.parametrize(("name", "settings"), [("glimpses", {"agent.glimpses": 3}), ("samples", {})])
+def test_an_agent_that_reads_several_windows_at_once_has_a_curve(
+    name, settings, marks, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Ats, "budget_setting", name)
+    run = train("ats", marks, steps=5, out=tmp_path, settings=QUICK | {"agent.samples": 3} | settings)
+    first, *_, last = points = run.metrics["curve"]
+    assert [point["settings"] for point in points[:3]] == [{f"agent.{name}": n} for n in (1, 2, 3)]
+    for point in (first, last):
+        scored = run.evaluate(marks, point["settings"])
+        for figure in ("glimpses", "flops", "sequence_accuracy"):
+            assert scored[figure] == pytest.approx(point[figure])
