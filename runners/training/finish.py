@@ -30,10 +30,11 @@ def finish(folder: RunFolder, config: RunConfig, task: Task, device: torch.devic
     """It reads all that it needs from the folder, so it can be done again if it is cut short."""
     (weights, file), tally = folder.weights(), _tally(folder, config)
     agent, validation = folder.agent_for(weights, file).to(device), scenes_of(task, config, "val", FULL)
-    agent.calibration = None  # an earlier try may have left one
+    saved, agent.calibration = agent.calibration, None  # an earlier try may have left one
     validated = score(agent, validation)
     thresholds, agent.calibration = fit_thresholds(agent, validation, validated), validated.calibrate()
-    folder.write_tensors(WEIGHTS, weights, {"calibration": asdict(agent.calibration)})
+    if agent.calibration != saved:
+        folder.write_tensors(WEIGHTS, weights, {"calibration": asdict(agent.calibration)})
     if kept := validated.label_probabilities():
         folder.write_tensors(VALIDATION, kept)
     test = FrozenScenes(task, "test", config.train.test_scenes)
