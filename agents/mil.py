@@ -39,8 +39,8 @@ class Reading(NamedTuple):
 
 
 class AttentionPooling(nn.Module):
-    """Equations 7 and 8, for several heads side by side. Each has its own embedding, attention and
-    classifier, and learns alone, so that their mean is an ensemble's."""
+    """The paper's attention pooling, for several heads side by side. Each has its own embedding, attention
+    and classifier, and learns alone, so that their mean is an ensemble's."""
 
     def __init__(self, channels: int, classes: int, settings: "Mil.Settings") -> None:
         super().__init__()
@@ -148,3 +148,6 @@ class Mil(ImageAgent):
         return self.answer(
             images, logits.mean(1, keepdim=True), boxes=boxes, maps=attention[:, None], values_read=values
         )
+
+    def sensor_flops(self, trace: Trace) -> float:
+        return 2.0 * self.spec.width * self.spec.height * self.spec.channels * (self.settings.scale < 1)

@@ -21,7 +21,7 @@ _SCENES = {"train": 5000, "val": 1000, "test": 1000}
 _CANVAS, _SIDE = 1500, 28
 _DIGITS, _MATCHING, _NOISE = 5, 3, 50
 _TUNED = {  # on black, brightness needs no evening out, and the prior seldom misses
-    "soft ram cram dram draw cnn ctc crop scout": {"agent.tone": "plain"},
+    "soft ram cram dram draw cnn ctc crop scout mil ats": {"agent.tone": "plain"},
     "scout": {"agent.doubt": 0, "agent.quiet": 0},
     "draw": {"agent.salience": 25},
 }

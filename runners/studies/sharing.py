@@ -12,6 +12,7 @@ from ...envs.task import FrozenScenes
 from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
 from ..machine import choose_device, cores, working_gpus
+from ..training.features import with_features
 from ..training.step import Stepper
 from .jobs import Job
 
@@ -77,5 +78,6 @@ def _rehearse(job: Job, gpu: torch.device) -> None:
 def trial_stepper(job: Job, device: torch.device) -> Stepper:
     """For a few steps of the job that nothing is kept of."""
     eager = job.config.train.model_copy(update={"compile": False, "capture": False})
-
-    return Stepper(job.config.build_agent().to(device), SceneStream(job.task, 0, device), eager)
+    agent = job.config.build_agent().to(device)
+    task, _ = with_features(job.task, agent, device, blank=True)
+    return Stepper(agent, SceneStream(task, 0, device), eager)

@@ -26,10 +26,13 @@ MOST_BYTES = 16 * 2**30
 _DRAWN = 64  # scenes that show whether training mirrors them
 
 
-def with_features(task: Task, agent: Agent, device: torch.device) -> tuple[Task, float | None]:
+def with_features(
+    task: Task, agent: Agent, device: torch.device, blank: bool = False
+) -> tuple[Task, float | None]:
     """A copy of the task whose training and validation photos come with the agent's frozen features, and the
     seconds that computing those took, whenever it was done. Test scenes are always read afresh, so their
-    costs are real. If nothing can be cached, it gives the task itself and None."""
+    costs are real. If nothing can be cached, it gives the task itself and None. With `blank`, the features
+    are zeros and nothing is computed, which serves to time a step."""
     readers = {
         name: part
         for name, part in agent.named_modules()
@@ -44,17 +47,22 @@ def with_features(task: Task, agent: Agent, device: torch.device) -> tuple[Task,
     items: dict[SplitName, Scenes] = {split: task.load(split) for split in wanted}
     passes = sum(len(items[split].labels) * count for split, count in wanted.items())
     if (size := passes * 2 * math.prod(reader.shape)) > MOST_BYTES:
-        notice(f"The frozen features would take {size / 1e9:,.0f} GB, so every step computes its own.")
+        cure = (
+            "--set agent.rule=reinforce needs none" if len(wanted) == 1 else "a lower agent.scale needs less"
+        )
+        notice(f"The frozen features would take {size / 1e9:,.0f} GB, so each step computes its own: {cure}.")
         return task, None
     seconds = 0.0
     for split, count in wanted.items():
         photos = items[split].images
         assert isinstance(photos, Photos)
-        folder = _cache(task, split, photos, reader, count, device)
-        seconds += float((folder / "seconds.txt").read_text())
+        arrays = [np.broadcast_to(np.zeros(reader.shape, np.float16), (len(photos), *reader.shape))] * count
+        if not blank:
+            folder = _cache(task, split, photos, reader, count, device)
+            seconds += float((folder / "seconds.txt").read_text())
+            arrays = [np.load(folder / f"{number}.npy", mmap_mode="r") for number in range(count)]
         positions = torch.zeros(int(photos.rows.max()) + 1, dtype=torch.long)
         positions[photos.rows] = torch.arange(len(photos))
-        arrays = [np.load(folder / f"{number}.npy", mmap_mode="r") for number in range(count)]
         store = CachedStore(photos.store, positions, {reader.key: arrays})
         items[split] = items[split]._replace(images=replace(photos, store=store))
     twin = copy.copy(task)

@@ -13,6 +13,7 @@ from glimpsegym.envs import Draws, Scenes, Task, TaskSpec
 from glimpsegym.envs.augment import augment
 from glimpsegym.envs.storage import cache_folder
 from glimpsegym.runners import report, train
+from glimpsegym.runners.studies.comparing import dry_run
 from glimpsegym.runners.training import features
 
 pytest.importorskip("timm", reason="needs the pretrained extra")
@@ -118,6 +119,12 @@ def test_nothing_is_cached_that_is_too_large_or_may_change(why, monkeypatch):
         task.spec = replace(task.spec, native=False)
     agent.requires_grad_(why == "unfrozen")
     assert features.with_features(task, agent, CPU) == (task, None)
+
+
+def test_a_dry_run_times_steps_as_they_will_be_and_computes_no_features(passes, tmp_path):
+    settings = {"agent.backbone": TINY["backbone"]}
+    assert dry_run(Specks(), "mil", steps=9, out=tmp_path, preset="pretrained", settings=settings).seconds > 0
+    assert not passes
 
 
 def test_the_run_and_its_report_say_that_its_features_were_cached(tmp_path):
