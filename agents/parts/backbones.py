@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextvars import ContextVar
 from functools import cache
 from itertools import product
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -18,6 +19,8 @@ from .tones import Tone
 
 _PROBE = 65, 97  # one pixel more than a whole number of cells, at every stride
 _USUAL = "resnet18.a1_in1k"
+whole_model: ContextVar[object | None] = ContextVar("whole_model", default=None)
+"""Stands for the model that timm is building. It builds every stage, and then drops the unused ones."""
 
 
 class BackboneSettings(Settings):
@@ -149,4 +152,8 @@ def _create(name: str, **keywords: Any) -> Any:
         ) from None
     if not timm.is_model(name):
         raise UsageError(f"timm has no model {name!r}: see timm.list_pretrained() for the names")
-    return timm.create_model(name, features_only=True, **keywords)
+    token = whole_model.set(object())
+    try:
+        return timm.create_model(name, features_only=True, **keywords)
+    finally:
+        whole_model.reset(token)

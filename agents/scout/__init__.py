@@ -177,5 +177,7 @@ class Scout(GlimpseAgent):
         accuracy = torch.cat(right).double().mean(0)
         enough = accuracy >= accuracy[-1] - self.settings.tolerance
         if sum(map(len, right)) * self.settings.tolerance < 1:  # too few scenes to show such a loss
-            enough &= candidates >= _CAUTIOUS
+            # A rare class is missed with a high certainty, just because it is rare.
+            rarity = float(self.prior_shift.min().exp())
+            enough &= candidates >= 1 - (1 - _CAUTIOUS) * rarity
         self.threshold.fill_(candidates[enough][0])

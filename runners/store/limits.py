@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from ...agents.parts.backbones import whole_model
 from ...envs.scenes import TaskSpec
 from ...envs.usage.errors import UsageError, out_of_memory
 
@@ -40,13 +42,13 @@ def check_spec(spec: TaskSpec) -> TaskSpec:
 @contextmanager
 def at_most(parameters: int, complaint: Exception) -> Iterator[None]:
     """Stops the building of a network that outgrows `parameters`. torch's layers declare their weights
-    before they fill them, so the memory is never touched."""
-    left = parameters
+    before they fill them, so the memory is never touched. Each backbone's whole model is counted apart."""
+    counts: Counter[object] = Counter()
 
     def count(module: nn.Module, name: str, weights: Tensor) -> None:
-        nonlocal left
-        left -= 0 if nn.parameter.is_lazy(weights) else weights.numel()
-        if left < 0:
+        model = whole_model.get()
+        counts[model] += 0 if nn.parameter.is_lazy(weights) else weights.numel()
+        if counts[model] > (MAX_PARAMETERS if model else parameters):
             raise complaint
 
     with register_module_parameter_registration_hook(count):

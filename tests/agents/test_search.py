@@ -261,3 +261,12 @@ def test_a_surveys_teacher_learns_first_gets_no_boxes_and_is_unused_at_test_time
     before = agent.trace(scenes).confidences
     del agent.teacher
     assert torch.equal(agent.trace(scenes).confidences, before)
+
+
+def test_on_few_validation_photos_a_rare_class_makes_the_stop_more_cautious():
+    agent, thresholds = build("scout", glimpses=2), []
+    for repeats in (1.0, 5.0):
+        agent.prior_shift[0] = -torch.tensor(repeats).log()
+        agent.calibrate([photos(3)])
+        thresholds.append(float(agent.threshold))
+    assert thresholds[0] < thresholds[1] < 1

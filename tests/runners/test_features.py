@@ -12,7 +12,7 @@ from glimpsegym.attention import Photos, pixels
 from glimpsegym.envs import Draws, Scenes, Task, TaskSpec
 from glimpsegym.envs.augment import augment
 from glimpsegym.envs.storage import cache_folder
-from glimpsegym.runners import report, train
+from glimpsegym.runners import load, report, train
 from glimpsegym.runners.studies.comparing import dry_run
 from glimpsegym.runners.training import features
 
@@ -119,6 +119,13 @@ def test_nothing_is_cached_that_is_too_large_or_may_change(why, monkeypatch):
         task.spec = replace(task.spec, native=False)
     agent.requires_grad_(why == "unfrozen")
     assert features.with_features(task, agent, CPU) == (task, None)
+
+
+def test_a_run_opens_though_its_backbones_whole_models_outweigh_it(monkeypatch, tmp_path):
+    monkeypatch.setattr("glimpsegym.runners.store.folder._SPARE_PARAMETERS", 0)
+    settings = {"agent.backbone": TINY["backbone"], "agent.depth": 4, "agent.heads": 1}
+    run = train("mil", Specks(), steps=1, out=tmp_path / "run", preset="pretrained", settings=settings)
+    assert load(run.path).agent.frozen.backbone.stride == 4
 
 
 def test_a_dry_run_times_steps_as_they_will_be_and_computes_no_features(passes, tmp_path):
