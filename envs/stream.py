@@ -70,7 +70,7 @@ def _evened(labels: Tensor, classes: int, balance: float) -> tuple[Tensor, Tenso
     for _ in range(8):  # each raise makes the pass longer
         drawn = torch.maximum(counts, (share * drawn.sum()).long()).minimum(_MOST_REPEATS * counts)
     added = [
-        (labels == label).nonzero()[torch.arange(drawn[label] - counts[label]) % counts[label], 0]
+        (labels == label).nonzero()[torch.arange(int(drawn[label] - counts[label])) % counts[label], 0]
         for label in (drawn > counts).nonzero()[:, 0]
     ]
     return torch.cat([torch.arange(len(labels)), *added]), drawn.clamp(min=1) / counts.clamp(min=1)
