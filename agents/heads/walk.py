@@ -11,20 +11,17 @@ from ...envs.scenes import TaskSpec
 from ..parts import CellChoice, Policy
 from .head import Aim, Head
 
-_STEPS = [0.2 + 0.15 * n for n in range(11)]  # to the next symbol, in pitches
-_FURTHER = 1.2  # the step where none is so near. It ends at least half a pitch before one.
+_WINDOW = 3.6  # its width, in the walk's units
+_STEPS = [0.2 + 0.15 * n for n in range(11)]  # to a next symbol that the window shows
+_FURTHER = 1.2  # the step where it shows none. It ends at least half a unit before one.
 
 
 class WalkHead(Head):
     """It starts before the text, and ends where the opening glance shows only a flat colour. Several rows are
     walked in turn. Places are in a centre's units, from -1 to 1."""
 
-    class Settings(Head.Settings):
-        pitch: PositiveFloat = 16
-        """The unit of the walk's steps, in pixels."""
-
     def build(self, spec: TaskSpec, state: int) -> None:
-        self.unit, self.rows = 2 * self.settings.pitch / spec.width, spec.rows
+        self.unit, self.rows = 2 * self.settings.window[0] / _WINDOW / spec.width, spec.rows
         self.leading = 2 * (spec.leading or spec.height / spec.rows) / spec.height
         x, y = spec.start or (0, spec.height / 2 / spec.rows)
         half = min(self.settings.window[1], spec.height) / 2

@@ -17,14 +17,15 @@ from .object import Averaging
 
 _CERTAIN = 1e3  # a logit
 _ROW, _NOWHERE = 8.0, 1e3  # as places along a walk: from one row to the next, and that of no symbol
-_JITTER, _CLEAR = 0.18, 0.42  # in pitches: how far from a symbol a look must read it, and must read nothing
+_JITTER, _CLEAR = 0.18, 0.42  # in the walk's units: how far from a symbol a look must read it, and must read nothing
 _MOST_SYMBOLS, _BLANKS, _TRIED = 12, 2, 12  # looks at each training line: at symbols, and at the clearest places tried
 
 
 def walking_preset(spec: TaskSpec) -> Preset:
-    """A window that shows the next symbol too, and is tall enough for wherever the line may run."""
+    """A window that shows the next symbol too, with more room the more the lines vary, and that is tall enough for
+    wherever the line may run."""
     height = min(1.5 * spec.symbol[1] + 4 * spec.drift[1], 1.3 * spec.leading or spec.height)
-    sensor = {"window": (3.6 * spec.spacing, height), "patch": 32, "cell": max(0.5, spec.spacing / 2)}
+    sensor = {"window": ((2.7 + 0.9 * (spec.variety or (0,))[0]) * spec.spacing, height), "patch": 32, "cell": max(0.5, spec.spacing / 2)}
     reader = {"reader": (24, 48, 64, 96), "strides": (2, 2), "pools": (1, 1, 2), "features": 192, "dropout": 0.1}
     return Preset({"rule": "survey", "head": "walk"} | sensor | reader, {"batch_size": 24})
 

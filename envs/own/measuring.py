@@ -19,7 +19,7 @@ from ..storage import cached
 from .ink import find_ink
 from .pilot import survey
 
-_VERSION = 2  # of the measurements in the cache
+_VERSION = 3  # of the measurements in the cache
 _FEWEST, _MOST = 80, 2000  # images that a pilot needs, and that it gets
 _MOST_VALUES, _INKED = 50_000_000, 256
 _BLANK = 0.7  # the share of black pixels in a black background
@@ -146,7 +146,7 @@ def _spread(spec: TaskSpec, pitch: float, pitches: Tensor, starts: Tensor) -> Ta
     start, (low, high) = starts.median(0).values, starts.quantile(torch.tensor([0.025, 0.975]), 0)
     drift = torch.maximum(start - low, high - start) / 2  # 95% of starts are within two of these
     narrow, wide = pitches.clamp(min=1).log().quantile(torch.tensor([0.25, 0.75])).tolist()
-    shape = min(1.0, 0.3 + 2 * (wide - narrow) + spec.variety[1])
+    shape = min(1.0, 0.05 + 3 * (wide - narrow) + spec.variety[1])
     variety = round(shape, 2), spec.variety[1]
     return replace(spec, pitch=round(pitch, 1), start=_pair(start), drift=_pair(drift), variety=variety)
 
