@@ -83,6 +83,7 @@ class Ats(GlimpseAgent):
     settings: AtsSettings
     recipes = ("object", "search")
     tuned_as = "ats"
+    budget_setting = "samples"
 
     @classmethod
     def preset(cls, spec: TaskSpec, paper: bool) -> Preset:

@@ -184,7 +184,11 @@ class Agent(nn.Module):
     def see(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         """`forward` on images in the task's own direction, with a trace in that direction too."""
         spec, images = self.spec, images if self.reads_photos else pixels(images)
-        trace = self.calibrated(self(spec.turn(images), None if boxes is None else spec.turn_boxes(boxes)))
+        return self.for_the_task(self(spec.turn(images), None if boxes is None else spec.turn_boxes(boxes)))
+
+    def for_the_task(self, trace: Trace) -> Trace:
+        """The trace of a pass, calibrated and turned back to the task's direction."""
+        spec, trace = self.spec, self.calibrated(trace)
         if spec.direction == "ltr":
             return trace
         return replace(

@@ -7,6 +7,7 @@ fixed, no arithmetic on shapes is left for run time, and `len(images)` in an age
 import copy
 import json
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
@@ -62,12 +63,12 @@ class _WithExits(_OneImage):
     agent: GlimpseAgent
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        exits = [
-            [*_outputs(self.agent.calibrated(log.trace())).values(), log.episode.done[0]]
-            for log in self.agent.exit_points(image.permute(2, 0, 1)[None])
-        ]
-        spared = exits[:-1][:: -(-len(exits) // _MOST_EXITS)]
-        return tuple(output.clone() for outputs in (*spared, exits[-1]) for output in outputs)
+        agent, outputs, last = self.agent, [], self.agent.budget - 1
+        logs = agent.exit_points(agent.spec.turn(image.permute(2, 0, 1)[None]))
+        for look, log in enumerate(logs, 1):
+            if look % math.ceil(last / _MOST_EXITS) == 0 or look == last:
+                outputs += [*_outputs(agent.for_the_task(log.trace())).values(), log.episode.done[0]]
+        return tuple(output.clone() for output in outputs)
 
 
 def _pool_last(block: nn.Sequential) -> None:
@@ -148,9 +149,8 @@ def _check(given: list[Tensor], expected: dict[str, Tensor]) -> None:
 def _model(reader: _OneImage, images: Tensor, names: list[str]) -> onnx.ModelProto:
     image = images[0].permute(1, 2, 0).contiguous()
     agent = reader.agent
-    stops = (
-        isinstance(agent, GlimpseAgent) and agent.stop_policy and type(agent).forward is GlimpseAgent.forward
-    )
+    plain = isinstance(agent, GlimpseAgent) and type(agent).forward is GlimpseAgent.forward
+    stops = plain and (agent.stop_policy or agent.imitate)  # a walk, too, may end after any look
     whole = _traced(_WithExits(agent) if stops else reader, image)
     body = with_exits(whole.graph, len(names)) if stops else whole.graph
     return helper.make_model(

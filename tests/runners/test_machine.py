@@ -44,7 +44,7 @@ def gpus(monkeypatch):
 
 
 def jobs(count=20, steps=100, threads=1):
-    config = SimpleNamespace(steps=steps, train=SimpleNamespace(threads=threads), recipe="")
+    config = SimpleNamespace(steps=steps, train=SimpleNamespace(threads=threads), identity="")
     return [SimpleNamespace(config=config, task=SimpleNamespace(cache=""), path=None)] * count
 
 
