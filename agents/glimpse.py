@@ -151,6 +151,7 @@ class GlimpseAgent(Agent):
                 )
             log.answer(answer, logits.softmax(-1), self.look_pooling.support(features))
             if due or self.stop_policy:
+                log.state = state
                 yield log
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:

@@ -1,7 +1,10 @@
 """From an episode to its trace, and what the sensor spent on it."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from ..attention import to_boxes
 from ..envs.episode import Episode, Observation
@@ -14,6 +17,8 @@ class TraceLog:
 
     def __init__(self, episode: Episode, box: tuple[float, float] | None = None) -> None:
         self.box = box
+        self.state: Any = None
+        """The agent's, after the newest look."""
         self.episode, self.seen, self.guesses, self.certainties = episode, [], [], []
         self.used, self.values_read = torch.zeros_like(episode.used), torch.zeros_like(episode.used)
         self.confidences = torch.ones_like(episode.answers, dtype=torch.float32)
@@ -53,6 +58,13 @@ class TraceLog:
         self.seen += seen
         self.guesses += [guesses] * len(seen)
         self.certainties += [certainty] * len(seen)
+
+    def carried(self) -> list[Tensor]:
+        """All that the next look, and the answers, take from the looks so far."""
+        episode = self.episode
+        ending = episode.said, episode.used, episode.answers, episode.terminated, episode.truncated
+        leaves = tree_leaves((self.state, episode.observation, ending, self.confidences, self.deciding))
+        return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
     def trace(self) -> Trace:
         size = self.episode.spec.width, self.episode.spec.height

@@ -12,14 +12,17 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from importlib import metadata
+from itertools import islice
 from io import StringIO
 from pathlib import Path
+from typing import TypeGuard
 
 import onnx
 import onnxruntime
 import torch
 from google.protobuf.message import DecodeError
 from onnx import helper
+from onnxscript import optimizer
 from torch import Tensor, nn
 
 from ...agents.base import Agent, Trace
@@ -28,7 +31,7 @@ from ...agents.parts.norms import HeldNorm
 from ...envs.own.preparing import Preparation
 from ...envs.usage.errors import UsageError, blamed_line, writing
 from ..store.folder import write_whole
-from .graphs import OUTPUTS, over_batches, with_exits
+from .graphs import OUTPUTS, as_loop, over_batches, with_exits
 
 _PRODUCER, _OPSET = "glimpsegym", 20
 _TOLERANCES = {"symbols": 0, "confidences": 1e-3, "boxes": 0.1, "probabilities": 1e-3}  # boxes are in pixels
@@ -69,6 +72,21 @@ class _WithExits(_OneImage):
             if look % math.ceil(last / _MOST_EXITS) == 0 or look == last:
                 outputs += [*_outputs(agent.for_the_task(log.trace())).values(), log.episode.done[0]]
         return tuple(output.clone() for output in outputs)
+
+
+class _TwoLooks(_OneImage):
+    """After the first look and then after the second: whether to go on, `OUTPUTS`, and whatever else that
+    look changed. The difference between the two is one turn of a loop."""
+
+    agent: GlimpseAgent
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        agent, given, carried = self.agent, [], []
+        for log in islice(agent.exit_points(agent.spec.turn(image.permute(2, 0, 1)[None])), 2):
+            given.append([~log.episode.done[0], *_outputs(agent.for_the_task(log.trace())).values()])
+            carried.append(log.carried())
+        changed = {id(old): (old, new) for old, new in zip(*carried, strict=True) if old is not new}.values()
+        return *given[0], *(old for old, _ in changed), *given[1], *(new.clone() for _, new in changed)
 
 
 def _pool_last(block: nn.Sequential) -> None:
@@ -118,20 +136,30 @@ def checked_model(agent: Agent, images: Tensor) -> onnx.ModelProto:
     with torch.no_grad():
         rows = [reader.outputs(image.permute(1, 2, 0)) for image in images]
     expected = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+    if _repeats(reader.agent):
+        with suppress(Exception):  # a plug-in's looks may differ in ways that its settings do not show
+            return _checked(_looped(reader.agent, images[0], list(expected)), images, expected)
     try:
         model = _model(reader, images, list(expected))
-        given = open_session(model).run(None, as_input(images))
+        open_session(model)
     except Exception as error:  # tracing runs the user's code, and three libraries
         raise UsageError(
             f"this agent cannot be exported: {_cause(error)}\nIts pass must use torch operations that ONNX "
             "has, and no `if` or loop that depends on the pixels."
         ) from error
-    _check([torch.as_tensor(output) for output in given], expected)
-    return model
+    return _checked(model, images, expected)
 
 
-def _check(given: list[Tensor], expected: dict[str, Tensor]) -> None:
+def _repeats(agent: Agent) -> TypeGuard[GlimpseAgent]:
+    """Whether every look after the first is the same computation, as on a text with one look a symbol."""
+    if not (isinstance(agent, GlimpseAgent) and agent.spec.sequence and agent.settings.glimpses == 1):
+        return False
+    return all(getattr(type(agent), name) is getattr(GlimpseAgent, name) for name in ("forward", "exit_points"))
+
+
+def _checked(model: onnx.ModelProto, images: Tensor, expected: dict[str, Tensor]) -> onnx.ModelProto:
     """Rounding can break a tie the other way, so an odd answer and a few looks may differ."""
+    given = map(torch.as_tensor, open_session(model).run(None, as_input(images)))
     same = torch.stack(
         [
             ((one - other).abs() <= _TOLERANCES[name]).flatten(1).all(1)
@@ -144,15 +172,27 @@ def _check(given: list[Tensor], expected: dict[str, Tensor]) -> None:
             f"the exported graph differs from the run on {anything} of {count} images, and was not kept.\n"
             "The agent's pass must be deterministic, and keep nothing from one call to the next."
         )
+    return model
+
+
+def _looped(agent: GlimpseAgent, image: Tensor, names: list[str]) -> onnx.ModelProto:
+    """Two looks are traced, however many there are. The optimiser waits until they are a loop, since it would
+    take what the first look gives for constants."""
+    traced = _traced(_TwoLooks(agent), image.permute(1, 2, 0).contiguous(), optimise=False)
+    with _quiet():
+        return optimizer.optimize(_batched(traced, as_loop(traced.graph, len(names), agent.budget - 2), names))
 
 
 def _model(reader: _OneImage, images: Tensor, names: list[str]) -> onnx.ModelProto:
     image = images[0].permute(1, 2, 0).contiguous()
     agent = reader.agent
     plain = isinstance(agent, GlimpseAgent) and type(agent).forward is GlimpseAgent.forward
-    stops = plain and (agent.stop_policy or agent.imitate)  # a walk, too, may end after any look
+    stops = plain and agent.stop_policy
     whole = _traced(_WithExits(agent) if stops else reader, image)
-    body = with_exits(whole.graph, len(names)) if stops else whole.graph
+    return _batched(whole, with_exits(whole.graph, len(names)) if stops else whole.graph, names)
+
+
+def _batched(whole: onnx.ModelProto, body: onnx.GraphProto, names: list[str]) -> onnx.ModelProto:
     return helper.make_model(
         over_batches(body, names),
         opset_imports=whole.opset_import,
@@ -163,13 +203,13 @@ def _model(reader: _OneImage, images: Tensor, names: list[str]) -> onnx.ModelPro
     )
 
 
-def _traced(reader: _OneImage, image: Tensor) -> onnx.ModelProto:
+def _traced(reader: _OneImage, image: Tensor, optimise: bool = True) -> onnx.ModelProto:
     with _quiet():
         traced = torch.export.export(reader, (image,), strict=False)
         for node in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
             if node.meta["val"].is_floating_point():  # the exporter fails on bounds such as (0.01, 1)
                 node.args = tuple(float(one) if isinstance(one, int) else one for one in node.args)
-        program = torch.onnx.export(traced, opset_version=_OPSET, verbose=False)
+        program = torch.onnx.export(traced, opset_version=_OPSET, verbose=False, optimize=optimise)
     assert program is not None
     model = program.model_proto
     graph = model.graph

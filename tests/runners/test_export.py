@@ -146,6 +146,25 @@ def test_a_graph_stops_after_any_look_and_then_does_no_more(name, spec, tmp_path
     assert thrice - twice == twice - once > 0
 
 
+@pytest.mark.parametrize(
+    ("name", "direction"),
+    [("scout", "ltr"), *(pytest.param(*case, marks=pytest.mark.slow) for case in [("ram", "rtl"), ("cram", "ltr")])],
+)
+def test_the_looks_at_a_text_are_one_loop_however_long_it_may_be(name, direction):
+    spec = replace(TEXT, width=240, max_length=20, direction=direction)
+    cls, images = AGENTS.find(name), random_scenes(spec, 8).images
+    agent = cls.build(spec, cls.configure(spec, "small", {})[0]).eval().requires_grad_(False)
+    if name == "scout":
+        images[4:, ..., 100:] = 0  # a walk ends sooner on these
+    else:
+        agent.classifier.deep[-1].bias[spec.end] = -9  # so that it takes every look
+    model, trace = checked_model(agent, images), agent.see(images)
+    kinds = [node.op_type for node in model.graph.node[0].attribute[0].g.node]
+    assert kinds.count("Loop") == 1 and kinds.count("Conv") < 12 and trace.used.max() > 3
+    for output, given in zip(OUTPUTS, open_session(model).run(None, as_input(images)), strict=False):
+        torch.testing.assert_close(torch.from_numpy(given), getattr(trace, output), atol=1e-3, rtol=1e-4)
+
+
 def test_an_agent_that_branches_on_pixels_is_told_where_and_gets_no_time(exporting, tmp_path, capfd):
     class Branching(Plain):
         def logits(self, images):
