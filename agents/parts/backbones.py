@@ -76,7 +76,7 @@ class Backbone(nn.Module):
         self.deviation = nn.Buffer(torch.tensor(deviation)[:, None, None], persistent=False)
 
     def _stages(self, pretrained: bool) -> Any:
-        stages = _create(self.name, pretrained=pretrained, out_indices=[stage.index for stage in self.used])
+        stages = _create(self.name, pretrained=pretrained, out_indices=[stage.number for stage in self.used])
         if hasattr(stages, "blocks") and "stage" in (last := stages.feature_info.get_dicts()[-1]):
             stages.blocks = stages.blocks[: last["stage"]]  # these families run the stages past the last
         return stages
@@ -111,7 +111,7 @@ class Backbone(nn.Module):
 
 
 class _Stage(NamedTuple):
-    index: int
+    number: int
     channels: int
     rounds_up: bool
     """Whether pixels that do not fill a cell get one. If not, the input is padded."""

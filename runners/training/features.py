@@ -91,7 +91,7 @@ def _copies(task: Task) -> int:
     drawn, plain = (task.compose(items, rows, Draws(numbers), training).images for training in (True, False))
     if not (isinstance(drawn, Photos) and isinstance(plain, Photos)):
         return 0
-    stored = items.images[rows]
+    stored = Photos.of(items.images)[rows]
     if not (drawn.store is plain.store is stored.store and plain.views.equal(stored.views)):
         return 0
     return 2 if (drawn.views[:, 0] < 0).any() else 1

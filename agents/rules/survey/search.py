@@ -39,6 +39,7 @@ class SearchSurvey(Boxes):
         with torch.no_grad():
             trust = decisiveness(reading, scenes.labels)
             shown = torch.rand_like(trust) < trust + _ANYWAY + self.agent.teacher.symbol.prod()
+            shown = shown.scatter(0, trust.argmax(0, keepdim=True), True)  # so that every step teaches
             boxes = self.peaks(scenes.images, reading) * shown[:, None, None]
         total = super().loss(scenes._replace(boxes=boxes))
         return total | figures | {"loss": total["loss"] + figures["teacher"], "decisive": trust.mean()}
