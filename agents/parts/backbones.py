@@ -36,16 +36,18 @@ class BackboneSettings(Settings):
     """The stride of the last of the backbone's stages that is used."""
     enlarge: Annotated[float, Field(ge=1, le=4)] = 1.0
     """How many times as wide and as tall the backbone's input is made, to suit the size that it learned."""
+    probe: bool = True
+    """Whether one pass measures the backbone's stages. If not, timm's list is trusted, as in older runs."""
 
     def idle(self) -> dict[str, str]:
         return super().idle() | dict.fromkeys(
-            () if self.backbone else ("depth", "enlarge"), "no agent.backbone"
+            () if self.backbone else ("depth", "enlarge", "probe"), "no agent.backbone"
         )
 
     def make_backbone(self, channels: int, joined: bool = False) -> "Backbone | None":
         if not self.backbone:
             return None
-        return Backbone(self.backbone, self.depth, channels, self.tone == "plain", self.enlarge, joined)
+        return Backbone(self.backbone, self.depth, channels, self.tone == "plain", self.enlarge, joined, self.probe)
 
 
 class Backbone(nn.Module):
@@ -54,12 +56,12 @@ class Backbone(nn.Module):
     `joined`, the stage before the last is averaged down, and its channels come first."""
 
     def __init__(
-        self, name: str, stride: int, channels: int, plain: bool, enlarge: float = 1.0, joined: bool = False
+        self, name: str, stride: int, channels: int, plain: bool, enlarge: float = 1.0, joined: bool = False, probe: bool = True
     ) -> None:
         super().__init__()
         self.name, self.enlarge, self.colours = name, enlarge, 1 if channels % 3 else 3
         self.stride = stride / enlarge  # in the pixels that it is given
-        found = _measured_stages(name)
+        found = _measured_stages(name) if probe else _listed_stages(name)
         if stride not in found:
             cure = f"agent.depth={' or '.join(map(str, found))}, or " * bool(found)
             raise UsageError(
@@ -141,6 +143,13 @@ def _measured_stages(name: str) -> dict[int, _Stage]:
         for stride, extra in product((4, 8, 16, 32), (0, 1))
         if features.shape[2:] == tuple(side // stride + extra for side in _PROBE)
     }
+
+
+def _listed_stages(name: str) -> dict[int, _Stage]:
+    """Stored runs took a stride's place in timm's list for its stage's number, which it is not in every model."""
+    with torch.random.fork_rng(devices=[]):
+        stages = _create(name).feature_info
+    return {stride: _Stage(n, stages.info[n]["num_chs"], True) for n, stride in enumerate(stages.reduction())}
 
 
 def _create(name: str, **keywords: Any) -> Any:

@@ -35,6 +35,8 @@ def upgrade_config(old: dict[str, Any]) -> dict[str, Any]:
 def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
     """An agent with a retina searched if its `surprise` was above 0. The head and the recipe now say so."""
     settings = dict(old["agent_settings"])
+    if settings.get("backbone") and "enlarge" in settings:
+        settings["probe"] = False
     if {"keys", "spread", "window", "cell"} <= settings.keys():
         searched = settings.get("surprise", 0) > 0 and settings["head"] != "gaussian"
         settings["recipe"] = "search" if searched else "text" if old["spec"]["max_length"] > 1 else "object"
