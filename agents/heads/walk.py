@@ -29,7 +29,7 @@ class WalkHead(Head):
         self.first = max(-1.0, 2 * (x - 4 * spec.drift[0] - spec.spacing) / spec.width - 1)
         self.level = 2 * y / spec.height - 1
         self.lengths = nn.Buffer(self.unit * torch.tensor([*_STEPS, _FURTHER]), persistent=False)
-        self.choice = nn.Linear(state, len(self.lengths))
+        self.choice = nn.Linear(state, 2 * len(self.lengths))  # after reading nothing, and after a symbol
         self.most_looks = spec.rows * (2 + math.ceil((1 - self.first) / (_FURTHER * self.unit))) + spec.slots // 2
 
     def begin(self, opening: Observation) -> Aim:
@@ -52,13 +52,18 @@ class WalkHead(Head):
         (x, y), past = aim.last.split(1, 1), self.stages(aim)[1]
         across = torch.where(past, self.first, x + self.lengths)
         # A step's probability is spread over its neighbours, so going further must beat them together.
-        logits = self.choice(state[:, : self.choice.in_features]).float()
+        logits = self.logits(state[:, : self.choice.in_features], wrote=state[:, -1:] > 0)
         log_probs = torch.cat([logits[:, :-1], logits[:, -1:] - math.log(2.5)], 1).log_softmax(1)
         return CellChoice(log_probs, across, y + self.leading * past, self.size.expand_as(aim.last))
 
-    def step_loss(self, readings: Tensor, distances: Tensor) -> Tensor:
+    def logits(self, readings: Tensor, wrote: Tensor) -> Tensor:
+        """A look just short of a symbol may read it or not. The step must agree, or the symbol is read twice."""
+        after_nothing, after_symbol = self.choice(readings).float().chunk(2, -1)
+        return after_symbol.where(wrote, after_nothing)
+
+    def step_loss(self, readings: Tensor, wrote: Tensor, distances: Tensor) -> Tensor:
         """Cross-entropy against the steps that reach a symbol at each distance, or else against going further."""
         near = (-0.5 * ((self.lengths[:-1] - distances[..., None]) / (0.1 * self.unit)).square()).softmax(-1)
         far = (distances[..., None] > self.lengths[-2] + 0.05 * self.unit).float()
         wanted = torch.cat([near * (1 - far), far], -1)
-        return -(wanted * self.choice(readings).float().log_softmax(-1)).sum(-1)
+        return -(wanted * self.logits(readings, wrote).log_softmax(-1)).sum(-1)

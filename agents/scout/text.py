@@ -17,7 +17,7 @@ from .object import Averaging
 
 _CERTAIN = 1e3  # a logit
 _ROW, _NOWHERE = 8.0, 1e3  # as places along a walk: from one row to the next, and that of no symbol
-_JITTER, _CLEAR = 0.18, 0.42  # in the walk's units: how far from a symbol a look must read it, and must read nothing
+_JITTER, _CLEAR = 0.3, 0.42  # in the walk's units: how far from a symbol a look must read it, and must read nothing
 _MOST_SYMBOLS, _BLANKS, _TRIED = 12, 2, 12  # looks at each training line: at symbols, and at the clearest places tried
 
 
@@ -47,18 +47,18 @@ class LineClassifier(nn.Linear):
     """Logits of the symbols, END and nothing. The walk itself says when a look is END, or opens a row."""
 
     def forward(self, evidence: Tensor) -> Tensor:  # type: ignore
-        reading, (silent, ended) = evidence[..., :-2], evidence[..., -2:].split(1, -1)
+        reading, (silent, ended) = evidence[..., :-3], evidence[..., -3:-1].split(1, -1)
         symbols, nothing = super().forward(reading).float().split(self.out_features - 1, -1)
         return torch.cat([symbols, _CERTAIN * (4 * ended - 1), nothing + _CERTAIN * silent], -1)
 
 
 class Walking(Averaging):
     """Each look stands alone, and reads one symbol or nothing. So margins, gaps and labels of any length need
-    no slots. The evidence is the reader's features, and two flags of the walk's."""
+    no slots. The evidence is the reader's features, and three flags: whether the look must read nothing, whether the walk has ended, and whether it read a symbol."""
 
     @staticmethod
     def width(spec: TaskSpec, settings: Any) -> int:
-        return settings.features + 2
+        return settings.features + 3
 
     def __init__(self, agent: Any) -> None:
         super().__init__(agent)
@@ -81,7 +81,9 @@ class Walking(Averaging):
 
     def add(self, reading: Tensor, evidence: Tensor, before: int, aim: Aim) -> Tensor:
         opens, past = self.agent.map.stages(aim)
-        return torch.cat([reading, opens | past, past & self.agent.map.on_last_row(aim)], 1)
+        evidence = torch.cat([reading, opens | past, past & self.agent.map.on_last_row(aim), past], 1)
+        wrote = self.agent.classifier(evidence).argmax(1, keepdim=True) < self.agent.spec.end
+        return torch.cat([evidence[:, :-1], wrote], 1)
 
     def imitate(self, scenes: Scenes) -> dict[str, Tensor]:
         """Learns from the symbols' boxes. A look needs no earlier one, so all are cut and read in one batch."""
@@ -94,7 +96,8 @@ class Walking(Averaging):
         places = (x + _ROW * row).where(spec.spoken(scenes.labels), _NOWHERE)  # the rows, end to end
 
         chosen, written = _some_symbols(places)
-        on = places.gather(1, chosen) + _JITTER * walk.unit * (2 * torch.rand_like(chosen, dtype=torch.float) - 1)
+        aimed = places.gather(1, chosen)
+        on = aimed + _JITTER * walk.unit * (torch.rand_like(aimed) - torch.rand_like(aimed))
         off = _between_symbols(places, walk, walk.begin(episode.observation).cells)
         at = torch.cat([on.where(written, off[:, :1]), off], 1)
         row = ((at + _ROW / 2) / _ROW).floor()
@@ -106,10 +109,12 @@ class Walking(Averaging):
         logits = F.linear(readings, agent.classifier.weight, agent.classifier.bias)
         counted = (symbols != spec.end) | ((places[:, None] - at[..., None]).abs().amin(2) > _CLEAR * walk.unit)
         figures = reading_loss(logits, symbols, counted)
-        passed = torch.cat([places.gather(1, chosen).where(written, off[:, :1]), off], 1)
-        following = places[:, None].where(places[:, None] > passed[..., None], _NOWHERE).amin(2)
-        steps = walk.step_loss(readings, (following - at).clamp(max=1 + 2 * walk.unit)).mean()
-        return figures | {"loss": figures["loss"] + 0.5 * steps, "reading": figures["loss"], "policy": steps}
+        steps, wrote = logits.new_zeros(()), (symbols != spec.end)[..., None]
+        passed = F.pad(aimed, (0, off.shape[1])).where(wrote[..., 0], at + 0.1 * walk.unit)
+        for read, behind in ((wrote, passed), (torch.zeros_like(wrote), at + 0.1 * walk.unit)):  # and had it read nothing
+            following = places[:, None].where(places[:, None] > behind[..., None], _NOWHERE).amin(2)
+            steps = steps + walk.step_loss(readings, read, (following - at).clamp(max=1 + 2 * walk.unit)).mean()
+        return figures | {"loss": figures["loss"] + 0.35 * steps, "reading": figures["loss"], "policy": steps}
 
 
 def _some_symbols(places: Tensor) -> tuple[Tensor, Tensor]:

@@ -144,6 +144,7 @@ def test_each_run_captures_on_a_stream_of_its_own_gpu(marks, monkeypatch):
     monkeypatch.setattr(Stepper, "_step", lambda _: {})
     for index, capture in ((0, True), (1, True), (1, False)):
         agent = MagicMock(progress=MagicMock(device=torch.device("cuda", index)))
+        del agent.teacher
         stepper = Stepper(agent, SceneStream(marks, 0), TrainSettings(capture=capture))
         for _ in range(6):
             stepper(0.5)

@@ -12,7 +12,7 @@ from ...ctc import Ctc
 from ..boxes import Boxes
 from ..rule import Figures
 
-_WIDTHS = 16, 32, 48, 64, 64
+_WIDTHS = 24, 48, 64, 64  # a cell sees under two symbols across, so it cannot read one from far beside it
 _MOST_BUDGET, _ENOUGH = 0.3, 0.25  # the teacher learns for this share of training, or until its loss is this low
 
 
