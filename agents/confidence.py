@@ -27,7 +27,8 @@ class Calibration:
 
     def of_texts(self, probability: Tensor, possible: Tensor) -> Tensor:
         """An answer that is not `possible`, such as an empty one where no label is, has no chance."""
-        return self.text_logit(probability).sigmoid() * possible
+        # ONNX Runtime's own sigmoid is too coarse near 0, where a long or unsure text lies.
+        return possible / (1 + (-self.text_logit(probability)).clamp(max=80).exp())
 
     def of_symbols(self, confidences: Tensor, scored: Tensor, possible: Tensor) -> Tensor:
         """Confidences `(batch, slots)` whose product is the whole text's. Each keeps its share of the

@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from glimpsegym.agents import GlimpseAgent, ImageAgent
+from glimpsegym.agents.confidence import Calibration
 from glimpsegym.agents.checks import random_scenes
 from glimpsegym.agents.parts import convolutions
 from glimpsegym.agents.registry import AGENTS
@@ -154,6 +155,7 @@ def test_the_looks_at_a_text_are_one_loop_however_long_it_may_be(name, direction
     spec = replace(TEXT, width=240, max_length=20, direction=direction)
     cls, images = AGENTS.find(name), random_scenes(spec, 8).images
     agent = cls.build(spec, cls.configure(spec, "small", {})[0]).eval().requires_grad_(False)
+    agent.calibration = Calibration()  # an untrained agent's text has a tiny probability, which must survive
     if name == "scout":
         images[4:, ..., 100:] = 0  # a walk ends sooner on these
     else:
