@@ -50,6 +50,8 @@ class Listing(NamedTuple):
 class LabelSettings(Settings):
     labels: Literal["auto", "classes", "text"] = "auto"
     """Whether a label is one class name, or a sequence of characters."""
+    case: Literal["keep", "ignore"] = "keep"
+    """With `ignore`, labels are put in capitals, so that `a` and `A` are one symbol."""
     labels_from: str = "auto"
     """Where a folder's labels are: `folders`, `names`, `files` (its label files) or a label file's name."""
     other_files: Literal["check", "ignore"] = "check"

@@ -23,8 +23,6 @@ class OwnSettings(LabelSettings):
     """The way that text runs. By default as its boxes do, or else its script."""
     rows: Annotated[int, Field(ge=1, le=8)] | None = None
     """Rows of text in an image. By default they are measured."""
-    case: Literal["keep", "ignore"] = "keep"
-    """With `ignore`, labels are put in capitals, so that `a` and `A` are one symbol."""
     val_share: Annotated[float, Field(ge=0, le=1)] = 0.1
     """The share of the images that validate, unless the data names a validation split."""
     test_share: Annotated[float, Field(ge=0, le=1)] = 0.1

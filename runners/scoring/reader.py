@@ -64,7 +64,7 @@ class Reader:
         """An answer that fills all its slots may have been cut short. It is read again with twice as many,
         and the longer answer is taken if the agent finds the further symbols likely."""
         spec, rows = replay.spec, torch.arange(replay.size)
-        full = rows[spec.spoken(replay.trace.symbols).sum(1) == spec.max_length]
+        full = rows[spec.spoken(replay.trace.symbols).sum(1) >= spec.max_length]
         if not self._reads_on or not len(full) or spec.max_length >= MAX_LENGTH:
             yield rows, replay
             return

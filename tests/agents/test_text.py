@@ -183,8 +183,16 @@ def test_it_reads_varied_words_from_labels_alone_and_longer_ones_too(agent, step
     assert agent == "soft" or run.predict(image)[0].label == text
 
 
-def test_task_case_ignore_makes_one_symbol_of_a_letters_two_cases():
-    assert drawn((64, 24), leftwards, "aAbBß", 30, case="ignore").spec.alphabet == ("A", "B", "ß")
+def test_task_case_ignore_makes_one_symbol_of_a_letters_two_cases_in_new_data_too(tmp_path):
+    random = np.random.default_rng(0)
+    for folder in ("old", "new"):
+        (tmp_path / folder).mkdir()
+        for number in range(30):
+            image = Image.fromarray(random.integers(256, size=(16, 48), dtype=np.uint8))
+            image.save(tmp_path / folder / f"{''.join(random.choice(list('aAbBß'), 4))}_{number}.png")
+    settings = {"task.case": "ignore", "task.labels": "text"}
+    run = train("ctc", tmp_path / "old", steps=1, out=tmp_path / "run", settings=settings)
+    assert run.agent.spec.alphabet == ("A", "B", "ß") and run.evaluate(tmp_path / "new")["scenes"] == 30
 
 
 @pytest.mark.parametrize(
