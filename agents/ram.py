@@ -45,9 +45,13 @@ def small_preset(spec: TaskSpec) -> Preset:
         return shared
     if spec.recipe == "object":
         return shared | Preset({"scales": 2, "reach": (spec.width, spec.height), "cell": None})
-    reach = 2.4 * shared.agent["window"][0], min(2 * spec.symbol[1], 1.2 * spec.height)
-    retina = {"scales": 2, "reach": reach, "cell": max(0.5, spec.spacing / 5)}  # a glance finds the text's start
-    return shared | Preset(retina | {"reader": (16, 32, 64, 64), "pools": (2, 2)}, {"rate": 8e-3})
+    # A text may start anywhere. So a glance comes first, and the retina has room for a step that misses.
+    width, height = shared.agent["window"]
+    window = min(max(width, 1.6 * spec.spacing), spec.width), height
+    reach = 2.65 * window[0], min(2 * spec.symbol[1], 1.2 * spec.height)
+    retina = {"scales": 2, "window": window, "reach": reach, "cell": max(0.5, spec.spacing / 6.25)}
+    reader = {"patch": 24, "reader": (16, 32, 64, 64), "pools": (2, 2, 1, 2)}
+    return shared | Preset(retina | reader, {"rate": 8e-3, "batch_size": 48})
 
 
 class GlimpseNetwork(nn.Module):
