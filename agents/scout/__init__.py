@@ -20,7 +20,7 @@ from ..settings import Share
 from ..trajectory import Look, Step, Trajectory
 from .object import Averaging
 from .search import Tallying, surveyed_preset
-from .text import Place, Walking, walking_preset
+from .text import TEACHERS, Place, Walking, walking_preset
 
 _NEVER = 2.0  # a threshold that no probability passes
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, _NEVER)
@@ -85,12 +85,8 @@ class Scout(GlimpseAgent):
         )
         if surveys and values.get("rule", "survey") == "survey" and not own:
             return super().configure(spec, preset, {**surveyed_preset(spec, settings).agent, **values})
-        taught = values.get("rule", "survey") in ("survey", "boxes")
+        taught = values.get("rule", "survey") in TEACHERS
         can_walk = settings.recipe == "text" and taught and settings.glimpses == 1 and not own
-        if settings.head == "walk" and not can_walk:
-            raise UsageError(
-                "agent.head=walk is for a text, with agent.glimpses=1 and the rule survey or boxes"
-            )
         if not can_walk or values.get("head", "walk") != "walk":
             return settings, training
         walk, kept = (

@@ -10,11 +10,13 @@ from torch.nn import functional as F
 from ...attention import cell_offsets, to_windows
 from ...envs.episode import Observation
 from ...envs.scenes import Scenes, TaskSpec
+from ...envs.usage.errors import UsageError
 from ..base import reading_loss
 from ..heads import Aim
 from ..recipes import Preset
 from .object import Averaging
 
+TEACHERS = "survey", "boxes"  # the rules that can train a walk
 _CERTAIN = 1e3  # a logit
 _ROW, _NOWHERE = 8.0, 1e3  # as places along a walk: from one row to the next, and that of no symbol
 _JITTER, _CLEAR = 0.3, 0.42  # in the walk's units: how far from a symbol a look must read it, and must read nothing
@@ -62,7 +64,9 @@ class Walking(Averaging):
 
     def __init__(self, agent: Any) -> None:
         super().__init__(agent)
-        spec = agent.spec
+        spec, settings = agent.spec, agent.settings
+        if not spec.sequence or settings.glimpses > 1 or settings.rule not in TEACHERS:
+            raise UsageError("agent.head=walk is for a text, with agent.glimpses=1 and the rule survey or boxes")
         agent.classifier = LineClassifier(agent.settings.features, spec.end + 1)
         agent.budget, agent.imitate = 1 + agent.map.most_looks, self.imitate
         self.box = spec.symbol[0] / spec.width, spec.symbol[1] / spec.height

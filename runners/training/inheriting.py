@@ -20,6 +20,7 @@ from ..store.folder import CHECKPOINT, RunFolder, checksum
 from .checkpoint import Tally
 
 _OF_THE_DATA = ("window", "reach", "cell", "pitch", "symbol", "size", "positions", "boxes")
+_CHOICES = ("recipe", "head", "rule")  # they go together, so all are kept or all renewed
 _READER_INPUT = ("tone", "backbone")  # they change what weights mean, and not always their shapes
 
 
@@ -106,12 +107,16 @@ class Inheritance:
         """The parent's settings. For other data or another agent, each takes the value that a run with no
         parent would have, unless the parent's weights then no longer fit."""
         usual, parent = config.agent_settings, self.config
-        kept = {
-            key: value for key, value in parent.agent_settings.items() if key in usual and key not in given
-        }
+        cls, stored = config.agent_class(), parent.agent_settings
+        if config.agent == parent.agent:  # an older run has the class's default for each setting that it lacks
+            stored = cls.Settings.parse("agent", stored).model_dump(mode="json")
+            stored["recipe"] = stored.get("recipe") or usual.get("recipe")
+        same_recipe = stored.get("recipe") == usual.get("recipe")
+        kept = {key: value for key, value in stored.items() if key in cls.Settings.names() and key not in given}
         if all(getattr(config, name) == getattr(parent, name) for name in ("agent", "fingerprint", "preset")):
             return usual | kept
-        settings = usual | {key: value for key, value in kept.items() if key not in _OF_THE_DATA}
+        renewed = {*_OF_THE_DATA, *(() if same_recipe else _CHOICES)} & usual.keys()
+        settings = usual | {key: value for key, value in kept.items() if key not in renewed}
 
         def misfits(settings: dict[str, Any]) -> float:
             try:
@@ -121,7 +126,7 @@ class Inheritance:
             return shared - len(carried)
 
         fewest = misfits(settings)
-        for key in [key for key in usual if usual[key] != settings[key] and key not in _READER_INPUT]:
+        for key in [key for key in usual if usual[key] != settings[key] and key not in _READER_INPUT + _CHOICES]:
             if (count := misfits(settings | {key: usual[key]})) <= fewest:
                 fewest, settings = count, settings | {key: usual[key]}
         return settings

@@ -52,6 +52,13 @@ def test_a_stopped_episode_costs_only_the_looks_that_it_took(name):
     assert costs[2] - costs[1] == pytest.approx(costs[1] - costs[0]) and costs[1] > costs[0]
 
 
+def test_scout_walks_only_under_a_rule_that_can_teach_it():
+    scout = AGENTS.find("scout")
+    assert [build(scout, SPECS[1], rule=rule).settings.head for rule in ("boxes", "ppo")] == ["walk", "pointer"]
+    with pytest.raises(UsageError, match="head=walk is for a text"):
+        build(scout, SPECS[1], head="walk", rule="ppo")
+
+
 def test_a_text_has_no_price():
     with pytest.raises(UsageError, match="labels of one symbol"):
         build(AGENTS.find("ram"), SPECS[1], price=0.1)
