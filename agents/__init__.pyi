@@ -6,6 +6,7 @@ from .base import descend as descend
 from .base import masked_mean as masked_mean
 from .base import reading_loss as reading_loss
 from .checks import check_agent as check_agent
+from .ctc import Ctc as Ctc
 from .glimpse import GlimpseAgent as GlimpseAgent
 from .heads import Aim as Aim
 from .heads import Head as Head
@@ -50,4 +51,3 @@ from .trajectory import Pooling as Pooling
 from .trajectory import Steer as Steer
 from .trajectory import Step as Step
 from .trajectory import Trajectory as Trajectory
-from .ctc import Ctc as Ctc

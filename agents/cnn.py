@@ -126,7 +126,9 @@ class Cnn(ImageAgent):
         if spec.recipe == "object":
             filled = min(1, math.prod(spec.symbol) / (spec.width * spec.height))
             own |= {"kernels": (1,), "mean": filled, "dropout": 0.3 * filled}
-        shared = {name: value for name, value in backbone_recipe(spec).agent.items() if name in cls.Settings.names()}
+        shared = {
+            name: value for name, value in backbone_recipe(spec).agent.items() if name in cls.Settings.names()
+        }
         return Preset(shared | own, image_recipe(spec).train)
 
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:

@@ -30,7 +30,8 @@ class GlimpseAgent(Agent):
         glimpses: Annotated[int, Field(ge=1, le=64)] = 2
         """Glimpses per symbol, after the opening one."""
         rule: str = "reinforce"
-        """How the policy learns: `reinforce`, `leave-one-out`, `ppo`, `backprop`, `boxes`, `survey`, or your own."""
+        """How the policy learns: `reinforce`, `leave-one-out`, `ppo`, `backprop`, `boxes`, `survey`, or your
+        own."""
         price: NonNegativeFloat = 0.0
         """The cost of a look, where a right answer earns 1. Above 0, the agent learns when to stop."""
 
@@ -49,8 +50,8 @@ class GlimpseAgent(Agent):
     settings: Settings
     reads_photos = True
     imitate: Callable[[Scenes], dict[str, Tensor]] | None = None
-    """For an agent whose looks do not go slot by slot: its loss on scenes with boxes, which the rules that have
-    boxes then use in place of a rollout."""
+    """For an agent whose looks do not go slot by slot: its loss on scenes with boxes, which the rules that
+    have boxes then use in place of a rollout."""
 
     def __init__(self, spec: TaskSpec, settings: Settings, sensor: Sensor, features: int) -> None:
         """`features` is the length of the vector that `step` returns."""
@@ -118,7 +119,9 @@ class GlimpseAgent(Agent):
     def rollout(self, scenes: Scenes, steer: Steer | None = None) -> Trajectory:
         """The moves for every slot of the labels. `steer` has the last word on each window."""
         episode = self.open(scenes.images)
-        return self.unroll(episode.observation, _looking(episode, steer), scenes.labels.shape[1] * self.settings.glimpses)
+        return self.unroll(
+            episode.observation, _looking(episode, steer), scenes.labels.shape[1] * self.settings.glimpses
+        )
 
     def replay(self, trajectory: Trajectory) -> Trajectory:
         """The networks as they are now, on the observations of an earlier rollout."""
@@ -135,7 +138,10 @@ class GlimpseAgent(Agent):
         """Inference. It gives the log after each look at which episodes may end, and looks on only if
         asked."""
         episode, glimpses = self.open(images), self.settings.glimpses
-        log, steps = TraceLog(episode, self.look_pooling.box), self.glimpse_loop(episode.observation, _looking(episode, steer))
+        log, steps = (
+            TraceLog(episode, self.look_pooling.box),
+            self.glimpse_loop(episode.observation, _looking(episode, steer)),
+        )
         next(steps)
         log.answer(silence := torch.full_like(episode.said, self.spec.end + 1))
         for taken, (_, _, features, state) in enumerate(steps, 1):

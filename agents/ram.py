@@ -106,7 +106,8 @@ class Ram(GlimpseAgent):
         self.glimpse_network = GlimpseNetwork(spec.channels, settings)  # f_g
         self.core_network = nn.RNNCell(hidden, hidden, nonlinearity="relu")  # f_h
         self.core_norm = nn.LayerNorm(hidden) if shortcuts else nn.Identity()
-        follows = not (spec.leading and settings.cell)  # a new row starts beyond the retina, but within the glance
+        # A new row starts beyond the retina, but within the glance.
+        follows = not (spec.leading and settings.cell)
         self.location_network = settings.head_class(spec, settings, sensor, hidden, follows)  # f_l
         self.classifier = Classifier(hidden, features, spec.classes, direct=shortcuts)  # f_a
 

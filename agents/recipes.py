@@ -78,7 +78,8 @@ def glimpse_recipe(spec: TaskSpec) -> Preset:
         values |= {"glimpses": 2, "cell": max(min(spec.symbol) / 5.6, finest, 0.5)}
     else:
         values |= {"glimpses": 1, "cell": max(min(spec.symbol) / 8, min(finest, spec.spacing / 4), 0.5)}
-        varied = spec.variety[0] ** 2 if spec.variety else 0.0  # the more lines differ, the more room for a miss
+        # The more lines differ, the more room for a miss.
+        varied = spec.variety[0] ** 2 if spec.variety else 0.0
         sides = (
             min((1 + 0.7 * varied) * window[0], spec.width),
             min((1 + 0.3 * varied) * window[1], spec.height),

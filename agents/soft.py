@@ -122,7 +122,9 @@ class Soft(ImageAgent):
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
         channels, backbone = settings.widths[-1], settings.make_backbone(spec.channels)
-        self.halving = math.prod(settings.strides[: len(settings.widths)], start=backbone.stride if backbone else 1)
+        self.halving = math.prod(
+            settings.strides[: len(settings.widths)], start=backbone.stride if backbone else 1
+        )
         self.stride = settings.stride(self.halving)
         self.early_stride = settings.stride(math.prod(settings.strides[: settings.branch]))[0]
         self.branch = settings.branch + bool(backbone)
@@ -217,18 +219,14 @@ class Soft(ImageAgent):
         columns, reach, stride = keys.shape[2], self.reach, self.stride[0]
         if last is None and self.spec.start:
             places = (torch.arange(columns + 2 * reach, device=keys.device) - reach) * stride
-            away = (places + self.settings.pitch - self.spec.start[0]) / max(
-                stride / 2, self.spec.drift[0]
-            )
+            away = (places + self.settings.pitch - self.spec.start[0]) / max(stride / 2, self.spec.drift[0])
             line = (-0.5 * away.square()).clamp(min=-40).softmax(0)[None]
         elif last is None:
             line = (torch.arange(columns + 2 * reach, device=keys.device) == reach - 1).float()[None]
         else:
             line = F.pad(last, (reach, reach))
         behind = line.unfold(1, 2 * reach + 1, 1)  # (batch, columns, 2 * reach + 1)
-        pitches = torch.arange(reach, -reach - 1, -1, device=keys.device) * (
-            stride / self.settings.pitch
-        )
+        pitches = torch.arange(reach, -reach - 1, -1, device=keys.device) * (stride / self.settings.pitch)
         prior = torch.log((behind * torch.exp(-2 * (pitches - 1).square())).sum(-1) + 1e-4)
         return (behind @ self.location.weight[:, 0].T)[:, None], prior[:, None]
 
@@ -241,7 +239,8 @@ class Soft(ImageAgent):
                 cue, around = contexts, torch.cat([centres.detach(), self.span.expand_as(centres)], -1)
                 if self.settings.trim:  # the map spans only a part of the scene
                     share = early.shape[3] * self.early_stride / self.spec.width
-                    around = torch.cat([(around[..., :1] + 1) / share - 1, around[..., 1:2], around[..., 2:3] / share, around[..., 3:]], -1)
+                    left, down, wide, tall = around.unbind(-1)
+                    around = torch.stack([(left + 1) / share - 1, down, wide / share, tall], -1)
             else:
                 cue = F.adaptive_avg_pool2d(early, _CELLS).flatten(1)[:, None]
                 around = F.pad(torch.zeros_like(centres[:, :1]), (0, 2), value=1.0)
@@ -257,7 +256,10 @@ class Soft(ImageAgent):
 
     def cell_centres(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         """Where in the image each column and row of the feature map is centred."""
-        x, y = (torch.arange(maps.shape[3 - axis], device=maps.device) * self.stride[axis] + 0.5 for axis in (0, 1))
+        x, y = (
+            torch.arange(maps.shape[3 - axis], device=maps.device) * self.stride[axis] + 0.5
+            for axis in (0, 1)
+        )
         return 2 * x / self.spec.width - 1, 2 * y / self.spec.height - 1
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:

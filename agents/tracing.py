@@ -44,7 +44,9 @@ class TraceLog:
             windows = torch.stack([*(one.window for one in self.seen[1:]), window], 1)
             window = windows.gather(1, best.expand(-1, 1, 4))[:, 0]
         if self.box:
-            window = torch.stack([*window[:, :2].unbind(1), *(torch.full_like(window[:, 0], side) for side in self.box)], 1)
+            window = torch.stack(
+                [*window[:, :2].unbind(1), *(torch.full_like(window[:, 0], side) for side in self.box)], 1
+            )
         self.deciding = torch.where(pending[..., None], window[:, None], self.deciding)
         episode.answer(answer)
         guesses = episode.answers

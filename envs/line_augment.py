@@ -47,7 +47,8 @@ class _Bend:
             return strength * draws.uniform(low, high)[..., None]
 
         self.pitch, self.middle = line.spacing, (ends / 2, line.height / 2)
-        loose = max(strength, 0.7) / strength  # even text at a fixed place is shifted, or it is learned by heart
+        # Even text at a fixed place is shifted, or it is learned by heart.
+        loose = max(strength, 0.7) / strength
         self.shift = loose * between(-0.1, 0.5) * self.pitch, loose * between(-0.1, 0.1) * height
         room = (line.width - self.shift[0].clamp(min=0) / 2) / ends
         self.scale = torch.minimum(between(-0.22, 0.08).exp(), room), between(-0.22, 0.13).exp()

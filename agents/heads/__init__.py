@@ -6,4 +6,9 @@ from .map import MapHead, MapPrior
 from .pointer import PointerHead, PointerPrior
 from .walk import WalkHead
 
-HEADS: dict[str, type[Head]] = {"pointer": PointerHead, "map": MapHead, "gaussian": GaussianHead, "walk": WalkHead}
+HEADS: dict[str, type[Head]] = {
+    "pointer": PointerHead,
+    "map": MapHead,
+    "gaussian": GaussianHead,
+    "walk": WalkHead,
+}

@@ -9,7 +9,7 @@ from ...attention import Sensor, to_shares
 from ...envs.episode import Observation
 from ...envs.scenes import TaskSpec
 from ...envs.usage import settings
-from ..parts import Cells, Policy
+from ..parts import Policy
 
 
 class Aim(NamedTuple):

@@ -30,7 +30,9 @@ class PointerPrior(Head):
         cell = settings.cell or spec.width / settings.patch  # in pixels
         if self.follows:
             cell = settings.window[0] * float(self.widest[0]) / settings.patch
-        self.pointer = Pointer(spec, state, keys, settings.pitch, settings.salience, cell, gaps, settings.stray)
+        self.pointer = Pointer(
+            spec, state, keys, settings.pitch, settings.salience, cell, gaps, settings.stray
+        )
 
     def begin(self, opening: Observation) -> Aim:
         return (

@@ -3,7 +3,6 @@
 import math
 
 import torch
-from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from ...envs.episode import Observation
@@ -30,7 +29,9 @@ class WalkHead(Head):
         self.level = 2 * y / spec.height - 1
         self.lengths = nn.Buffer(self.unit * torch.tensor([*_STEPS, _FURTHER]), persistent=False)
         self.choice = nn.Linear(state, 2 * len(self.lengths))  # after reading nothing, and after a symbol
-        self.most_looks = spec.rows * (2 + math.ceil((1 - self.first) / (_FURTHER * self.unit))) + spec.slots // 2
+        self.most_looks = (
+            spec.rows * (2 + math.ceil((1 - self.first) / (_FURTHER * self.unit))) + spec.slots // 2
+        )
 
     def begin(self, opening: Observation) -> Aim:
         """Its `cells` are where the line ends. It starts as if past the end of a row above the first."""
@@ -57,12 +58,14 @@ class WalkHead(Head):
         return CellChoice(log_probs, across, y + self.leading * past, self.size.expand_as(aim.last))
 
     def logits(self, readings: Tensor, wrote: Tensor) -> Tensor:
-        """A look just short of a symbol may read it or not. The step must agree, or the symbol is read twice."""
+        """A look just short of a symbol may read it or not. The step must agree, or the symbol is read
+        twice."""
         after_nothing, after_symbol = self.choice(readings).float().chunk(2, -1)
         return after_symbol.where(wrote, after_nothing)
 
     def step_loss(self, readings: Tensor, wrote: Tensor, distances: Tensor) -> Tensor:
-        """Cross-entropy against the steps that reach a symbol at each distance, or else against going further."""
+        """Cross-entropy against the steps that reach a symbol at each distance, or else against going
+        further."""
         near = (-0.5 * ((self.lengths[:-1] - distances[..., None]) / (0.1 * self.unit)).square()).softmax(-1)
         far = (distances[..., None] > self.lengths[-2] + 0.05 * self.unit).float()
         wanted = torch.cat([near * (1 - far), far], -1)

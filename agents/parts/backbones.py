@@ -47,7 +47,9 @@ class BackboneSettings(Settings):
     def make_backbone(self, channels: int, joined: bool = False) -> "Backbone | None":
         if not self.backbone:
             return None
-        return Backbone(self.backbone, self.depth, channels, self.tone == "plain", self.enlarge, joined, self.probe)
+        return Backbone(
+            self.backbone, self.depth, channels, self.tone == "plain", self.enlarge, joined, self.probe
+        )
 
 
 class Backbone(nn.Module):
@@ -56,7 +58,14 @@ class Backbone(nn.Module):
     `joined`, the stage before the last is averaged down, and its channels come first."""
 
     def __init__(
-        self, name: str, stride: int, channels: int, plain: bool, enlarge: float = 1.0, joined: bool = False, probe: bool = True
+        self,
+        name: str,
+        stride: int,
+        channels: int,
+        plain: bool,
+        enlarge: float = 1.0,
+        joined: bool = False,
+        probe: bool = True,
     ) -> None:
         super().__init__()
         self.name, self.enlarge, self.colours = name, enlarge, 1 if channels % 3 else 3
@@ -146,7 +155,8 @@ def _measured_stages(name: str) -> dict[int, _Stage]:
 
 
 def _listed_stages(name: str) -> dict[int, _Stage]:
-    """Stored runs took a stride's place in timm's list for its stage's number, which it is not in every model."""
+    """Stored runs took a stride's place in timm's list for its stage's number, which it is not in every
+    model."""
     with torch.random.fork_rng(devices=[]):
         stages = _create(name).feature_info
     return {stride: _Stage(n, stages.info[n]["num_chs"], True) for n, stride in enumerate(stages.reduction())}

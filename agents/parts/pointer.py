@@ -133,7 +133,10 @@ class Pointer(nn.Module):
         if self.pitch:
             dx = dx - float(advance)
             level = y if spec.leading else self.level
-            columns, rows = columns - pull * dx.square(), rows - 0.5 * ((cells.y - level) / self.sway).square()
+            columns, rows = (
+                columns - pull * dx.square(),
+                rows - 0.5 * ((cells.y - level) / self.sway).square(),
+            )
         prior = rows[:, :, None] + columns[:, None]
         if spec.leading and self.first is not None and advance:  # or it starts the next row
             back = -0.5 * ((cells.x - self.first) / (unit * self.drift)).square() - 30.0 * (last[:, :1] <= -1)

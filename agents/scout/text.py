@@ -19,22 +19,34 @@ from .object import Averaging
 TEACHERS = "survey", "boxes"  # the rules that can train a walk
 _CERTAIN = 1e3  # a logit
 _ROW, _NOWHERE = 8.0, 1e3  # as places along a walk: from one row to the next, and that of no symbol
-_JITTER, _CLEAR = 0.3, 0.42  # in the walk's units: how far from a symbol a look must read it, and must read nothing
-_MOST_SYMBOLS, _BLANKS, _TRIED = 12, 2, 12  # looks at each training line: at symbols, and at the clearest places tried
+# In the walk's units: how far from a symbol a look must read it, and must read nothing.
+_JITTER, _CLEAR = 0.3, 0.42
+# Looks at each training line: at symbols, and at the clearest places tried.
+_MOST_SYMBOLS, _BLANKS, _TRIED = 12, 2, 12
 
 
 def walking_preset(spec: TaskSpec) -> Preset:
-    """A window that shows the next symbol too, with more room the more the lines vary, and that is tall enough for
-    wherever the line may run."""
+    """A window that shows the next symbol too, with more room the more the lines vary, and that is tall
+    enough for wherever the line may run."""
     height = min(1.5 * spec.symbol[1] + 4 * spec.drift[1], 1.3 * spec.leading or spec.height)
-    sensor = {"window": ((2.7 + 0.9 * (spec.variety or (0,))[0]) * spec.spacing, height), "patch": 32, "cell": max(0.5, spec.spacing / 2)}
-    reader = {"reader": (24, 48, 64, 96), "strides": (2, 2), "pools": (1, 1, 2), "features": 192, "dropout": 0.1}
+    sensor = {
+        "window": ((2.7 + 0.9 * (spec.variety or (0,))[0]) * spec.spacing, height),
+        "patch": 32,
+        "cell": max(0.5, spec.spacing / 2),
+    }
+    reader = {
+        "reader": (24, 48, 64, 96),
+        "strides": (2, 2),
+        "pools": (1, 1, 2),
+        "features": 192,
+        "dropout": 0.1,
+    }
     return Preset({"rule": "survey", "head": "walk"} | sensor | reader, {"batch_size": 24})
 
 
 class Place(nn.Sequential):
-    """For reading slot by slot: features of how far along a window is, and how far it just moved. Scout has no memory, so these alone
-    tell END from a second look at the last symbol."""
+    """For reading slot by slot: features of how far along a window is, and how far it just moved. Scout has
+    no memory, so these alone tell END from a second look at the last symbol."""
 
     def __init__(self, spec: TaskSpec, features: int) -> None:
         super().__init__(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, features))
@@ -56,7 +68,8 @@ class LineClassifier(nn.Linear):
 
 class Walking(Averaging):
     """Each look stands alone, and reads one symbol or nothing. So margins, gaps and labels of any length need
-    no slots. The evidence is the reader's features, and three flags: whether the look must read nothing, whether the walk has ended, and whether it read a symbol."""
+    no slots. The evidence is the reader's features, and three flags: whether the look must read nothing,
+    whether the walk has ended, and whether it read a symbol."""
 
     @staticmethod
     def width(spec: TaskSpec, settings: Any) -> int:
@@ -66,17 +79,23 @@ class Walking(Averaging):
         super().__init__(agent)
         spec, settings = agent.spec, agent.settings
         if not spec.sequence or settings.glimpses > 1 or settings.rule not in TEACHERS:
-            raise UsageError("agent.head=walk is for a text, with agent.glimpses=1 and the rule survey or boxes")
+            raise UsageError(
+                "agent.head=walk is for a text, with agent.glimpses=1 and the rule survey or boxes"
+            )
         agent.classifier = LineClassifier(agent.settings.features, spec.end + 1)
         agent.budget, agent.imitate = 1 + agent.map.most_looks, self.imitate
         self.box = spec.symbol[0] / spec.width, spec.symbol[1] / spec.height
 
     def read(self, seen: Observation) -> Tensor:
-        """What lies outside the image takes the window's mean colour, so that it does not set the contrast."""
+        """What lies outside the image takes the window's mean colour, so that it does not set the
+        contrast."""
         glimpse, (x, y), (width, height) = seen.glimpse, seen.centre.T, seen.size.T
         offsets = cell_offsets(glimpse.shape[3], x)
         across, down = (
-            ((1 - (centre[:, None] + size[:, None] * offsets).abs()) / size[:, None] * len(offsets) / 2 + 0.5).clamp(0, 1)
+            (
+                (1 - (centre[:, None] + size[:, None] * offsets).abs()) / size[:, None] * len(offsets) / 2
+                + 0.5
+            ).clamp(0, 1)
             for centre, size in ((x, width), (y, height))
         )
         inside = (down[:, :, None] * across[:, None])[:, None]
@@ -90,7 +109,8 @@ class Walking(Averaging):
         return torch.cat([evidence[:, :-1], wrote], 1)
 
     def imitate(self, scenes: Scenes) -> dict[str, Tensor]:
-        """Learns from the symbols' boxes. A look needs no earlier one, so all are cut and read in one batch."""
+        """Learns from the symbols' boxes. A look needs no earlier one, so all are cut and read in one
+        batch."""
         agent, spec, walk = self.agent, self.agent.spec, self.agent.map
         scenes = spec.trimmed(scenes)
         assert scenes.boxes is not None
@@ -109,15 +129,21 @@ class Walking(Averaging):
         seen = episode.look(centres, walk.size.expand_as(centres))
         readings = self.read(Observation(*(part.flatten(0, 1) for part in seen))).unflatten(0, at.shape)
 
-        symbols = F.pad(scenes.labels.gather(1, chosen), (0, off.shape[1]), value=spec.end)  # here END is nothing
+        # Here END is nothing.
+        symbols = F.pad(scenes.labels.gather(1, chosen), (0, off.shape[1]), value=spec.end)
         logits = F.linear(readings, agent.classifier.weight, agent.classifier.bias)
-        counted = (symbols != spec.end) | ((places[:, None] - at[..., None]).abs().amin(2) > _CLEAR * walk.unit)
+        counted = (symbols != spec.end) | (
+            (places[:, None] - at[..., None]).abs().amin(2) > _CLEAR * walk.unit
+        )
         figures = reading_loss(logits, symbols, counted)
         steps, wrote = logits.new_zeros(()), (symbols != spec.end)[..., None]
         passed = F.pad(aimed, (0, off.shape[1])).where(wrote[..., 0], at + 0.1 * walk.unit)
-        for read, behind in ((wrote, passed), (torch.zeros_like(wrote), at + 0.1 * walk.unit)):  # and had it read nothing
+        # Each look also learns the step that it would take had it read nothing.
+        for read, behind in ((wrote, passed), (torch.zeros_like(wrote), at + 0.1 * walk.unit)):
             following = places[:, None].where(places[:, None] > behind[..., None], _NOWHERE).amin(2)
-            steps = steps + walk.step_loss(readings, read, (following - at).clamp(max=1 + 2 * walk.unit)).mean()
+            steps = (
+                steps + walk.step_loss(readings, read, (following - at).clamp(max=1 + 2 * walk.unit)).mean()
+            )
         return figures | {"loss": figures["loss"] + 0.35 * steps, "reading": figures["loss"], "policy": steps}
 
 
@@ -129,7 +155,8 @@ def _some_symbols(places: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _between_symbols(places: Tensor, walk: Any, end: Tensor) -> Tensor:
-    """Places at which the walk may read nothing: the start of a row, and some of those far from any symbol."""
+    """Places at which the walk may read nothing: the start of a row, and some of those far from any
+    symbol."""
     shares = torch.rand((len(places), _TRIED), device=places.device)
     rows = _ROW * torch.randint_like(shares, walk.rows)
     tried = rows + walk.first + shares * (end - walk.first).clamp(min=walk.unit)

@@ -144,7 +144,8 @@ class Loader(NamedTuple):
 
         key = short_hash(self.label_hashes.tobytes(), training.tobytes(), preparation.backdrop)
         pairs = np.load(cached(f"{files.home}/near-{key}", fill) / "pairs.npy")
-        written = np.array([bool(example.label) for example in examples])  # blank fields look alike, and are no copies
+        # Blank fields look alike, and are no copies.
+        written = np.array([bool(example.label) for example in examples])
         pairs = pairs[written[pairs[:, 0]]]
         return (splitting.as_format_2 if former else splitting.assign)(lottery, pairs)
 

@@ -1,6 +1,6 @@
 """The `task.` settings of the user's own images."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 

@@ -70,7 +70,9 @@ class Summary(NamedTuple):
         lines = [f"{line}."]
         aspects = sizes[:, 0] / sizes[:, 1]
         if self.preparation.fit != "stretch" and aspects.max() > 1.1 * aspects.min():
-            lines.append(f"{'Lines' if text else 'Images'} keep their shape, padded with their own background.")
+            lines.append(
+                f"{'Lines' if text else 'Images'} keep their shape, padded with their own background."
+            )
         width, height = np.median(sizes, 0).round().astype(int)
         if (shrink := 1 / self.scale.min()) > 1.05:
             lines.append(f"A typical image, of {width}x{height}, is shrunk {shrink:.1f} times.")

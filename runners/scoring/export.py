@@ -12,8 +12,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from importlib import metadata
-from itertools import islice
 from io import StringIO
+from itertools import islice
 from pathlib import Path
 from typing import TypeGuard
 
@@ -154,7 +154,9 @@ def _repeats(agent: Agent) -> TypeGuard[GlimpseAgent]:
     """Whether every look after the first is the same computation, as on a text with one look a symbol."""
     if not (isinstance(agent, GlimpseAgent) and agent.spec.sequence and agent.settings.glimpses == 1):
         return False
-    return all(getattr(type(agent), name) is getattr(GlimpseAgent, name) for name in ("forward", "exit_points"))
+    return all(
+        getattr(type(agent), name) is getattr(GlimpseAgent, name) for name in ("forward", "exit_points")
+    )
 
 
 def _checked(model: onnx.ModelProto, images: Tensor, expected: dict[str, Tensor]) -> onnx.ModelProto:
@@ -180,7 +182,9 @@ def _looped(agent: GlimpseAgent, image: Tensor, names: list[str]) -> onnx.ModelP
     take what the first look gives for constants."""
     traced = _traced(_TwoLooks(agent), image.permute(1, 2, 0).contiguous(), optimise=False)
     with _quiet():
-        return optimizer.optimize(_batched(traced, as_loop(traced.graph, len(names), agent.budget - 2), names))
+        return optimizer.optimize(
+            _batched(traced, as_loop(traced.graph, len(names), agent.budget - 2), names)
+        )
 
 
 def _model(reader: _OneImage, images: Tensor, names: list[str]) -> onnx.ModelProto:

@@ -52,11 +52,14 @@ def with_exits(graph: onnx.GraphProto, count: int) -> onnx.GraphProto:
 
 
 def as_loop(graph: onnx.GraphProto, count: int, most: int) -> onnx.GraphProto:
-    """`graph` gives, after one look and then after a second: whether to go on, `count` outputs, and the state.
-    This one takes the first look, and then repeats the second up to `most` times, until it may stop."""
+    """`graph` gives, after one look and then after a second: whether to go on, `count` outputs, and the
+    state. This one takes the first look, and then repeats the second up to `most` times, until it may
+    stop."""
     first, second = graph.output[: len(graph.output) // 2], graph.output[len(graph.output) // 2 :]
     before = _leading_to(graph, [value.name for value in first], set())
-    nodes = [copy.deepcopy(graph.node[n]) for n in sorted(_leading_to(graph, [v.name for v in second], before))]
+    nodes = [
+        copy.deepcopy(graph.node[n]) for n in sorted(_leading_to(graph, [v.name for v in second], before))
+    ]
     # The loop has weights of its own: ONNX Runtime lays out for speed only those of a node's own graph.
     used = {name for node in nodes for name in node.input}
     weights = [copy.deepcopy(one) for one in graph.initializer if one.name in used]
@@ -70,7 +73,9 @@ def as_loop(graph: onnx.GraphProto, count: int, most: int) -> onnx.GraphProto:
     body = helper.make_graph(nodes, "look", [turn, *carried], second, weights)
 
     ends = [helper.make_value_info(f"last_{value.name}", value.type) for value in first[1:]]
-    loop = helper.make_node("Loop", ["loop_turns", *(v.name for v in first)], [v.name for v in ends], body=body)
+    loop = helper.make_node(
+        "Loop", ["loop_turns", *(v.name for v in first)], [v.name for v in ends], body=body
+    )
     weights = [*graph.initializer, helper.make_tensor("loop_turns", onnx.TensorProto.INT64, [], [most])]
     opening = [graph.node[n] for n in sorted(before)]
     return helper.make_graph([*opening, loop], "looks", graph.input, ends[:count], weights)

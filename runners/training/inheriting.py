@@ -108,11 +108,14 @@ class Inheritance:
         parent would have, unless the parent's weights then no longer fit."""
         usual, parent = config.agent_settings, self.config
         cls, stored = config.agent_class(), parent.agent_settings
-        if config.agent == parent.agent:  # an older run has the class's default for each setting that it lacks
+        # An older run has the class's default for each setting that it lacks.
+        if config.agent == parent.agent:
             stored = cls.Settings.parse("agent", stored).model_dump(mode="json")
             stored["recipe"] = stored.get("recipe") or usual.get("recipe")
         same_recipe = stored.get("recipe") == usual.get("recipe")
-        kept = {key: value for key, value in stored.items() if key in cls.Settings.names() and key not in given}
+        kept = {
+            key: value for key, value in stored.items() if key in cls.Settings.names() and key not in given
+        }
         if all(getattr(config, name) == getattr(parent, name) for name in ("agent", "fingerprint", "preset")):
             return usual | kept
         renewed = {*_OF_THE_DATA, *(() if same_recipe else _CHOICES)} & usual.keys()
@@ -126,7 +129,9 @@ class Inheritance:
             return shared - len(carried)
 
         fewest = misfits(settings)
-        for key in [key for key in usual if usual[key] != settings[key] and key not in _READER_INPUT + _CHOICES]:
+        for key in [
+            key for key in usual if usual[key] != settings[key] and key not in _READER_INPUT + _CHOICES
+        ]:
             if (count := misfits(settings | {key: usual[key]})) <= fewest:
                 fewest, settings = count, settings | {key: usual[key]}
         return settings

@@ -68,5 +68,8 @@ def test_a_proxy_that_refuses_gets_the_offline_message(tmp_path):
 
 def test_an_older_run_keeps_the_stage_that_it_was_trained_with():
     measured, listed = (Backbone("dla34", 8, 3, True, probe=probe) for probe in (True, False))
-    assert [one(torch.zeros(1, 3, 64, 64)).shape[1:] for one in (measured, listed)] == [(128, 8, 8), (64, 16, 16)]
+    assert [one(torch.zeros(1, 3, 64, 64)).shape[1:] for one in (measured, listed)] == [
+        (128, 8, 8),
+        (64, 16, 16),
+    ]
     assert listed.channels == 64

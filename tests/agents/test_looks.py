@@ -54,7 +54,10 @@ def test_a_stopped_episode_costs_only_the_looks_that_it_took(name):
 
 def test_scout_walks_only_under_a_rule_that_can_teach_it():
     scout = AGENTS.find("scout")
-    assert [build(scout, SPECS[1], rule=rule).settings.head for rule in ("boxes", "ppo")] == ["walk", "pointer"]
+    assert [build(scout, SPECS[1], rule=rule).settings.head for rule in ("boxes", "ppo")] == [
+        "walk",
+        "pointer",
+    ]
     with pytest.raises(UsageError, match="head=walk is for a text"):
         build(scout, SPECS[1], head="walk", rule="ppo")
 

@@ -12,9 +12,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from glimpsegym.agents.registry import AGENTS
 from glimpsegym.attention.lines import line_ends
 from glimpsegym.envs import Draws, Scenes, from_tensors, make_task
+from glimpsegym.envs.own import measuring
 from glimpsegym.envs.stream import SceneStream
 from glimpsegym.envs.task import FrozenScenes
-from glimpsegym.envs.own import measuring
 from glimpsegym.runners import train
 
 FONT, GLYPHS = ImageFont.load_default(16), "AHKO7"
@@ -121,7 +121,9 @@ def test_augmented_boxes_stay_on_their_symbols_and_a_scene_is_the_same_in_any_ba
     ink = (images.float() - images[:, :, :1, -1:].float()).abs()[:, 0] > 70
     x, y = torch.arange(images.shape[3]) + 0.5, torch.arange(images.shape[2])[:, None] + 0.5
     left, top, width, height = boxes[..., None, None].unbind(2)
-    covered = (((x - left - width / 2).abs() < width / 2 + 2) & ((y - top - height / 2).abs() < height / 2 + 2)).any(1)
+    covered = (
+        ((x - left - width / 2).abs() < width / 2 + 2) & ((y - top - height / 2).abs() < height / 2 + 2)
+    ).any(1)
     assert (ink & covered).sum() > 0.98 * ink.sum() and torch.equal(scenes.labels, items.take(rows).labels)
 
 
@@ -214,14 +216,23 @@ def test_without_boxes_the_script_gives_the_direction_unless_the_user_does():
     assert drawn((64, 24), leftwards, hebrew, 30, direction="ltr").spec.direction == "ltr"
 
 
-@pytest.mark.parametrize(("agent", "steps"), [("ctc", 100), pytest.param("cnn", 200, marks=pytest.mark.slow), pytest.param("ram", 250, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("agent", "steps"),
+    [
+        ("ctc", 100),
+        pytest.param("cnn", 200, marks=pytest.mark.slow),
+        pytest.param("ram", 250, marks=pytest.mark.slow),
+    ],
+)
 def test_it_reads_text_between_wide_margins(agent, steps, margins, tmp_path):
     run = train(agent, margins, steps=steps, out=tmp_path, settings={"train.validations": 1})
     assert run.metrics["sequence_accuracy"] > 0.7  # chance is under 0.01
 
 
 def test_soft_reads_it_too_and_says_where_it_read_each_symbol(margins, tmp_path):
-    run = train("soft", margins, steps=100, out=tmp_path, settings={"train.validations": 1, "train.batch_size": 12})
+    run = train(
+        "soft", margins, steps=100, out=tmp_path, settings={"train.validations": 1, "train.batch_size": 12}
+    )
     assert run.metrics["sequence_accuracy"] > 0.7
     (prediction,) = run.predict(margins.load("test").take(torch.arange(1)).images)
     middles = [(x + w / 2, y + h / 2) for x, y, w, h in prediction.boxes[:3]]

@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 
 from glimpsegym.agents import GlimpseAgent, ImageAgent
-from glimpsegym.agents.confidence import Calibration
 from glimpsegym.agents.checks import random_scenes
+from glimpsegym.agents.confidence import Calibration
 from glimpsegym.agents.parts import convolutions
 from glimpsegym.agents.registry import AGENTS
 from glimpsegym.envs import TaskSpec, UsageError
@@ -149,7 +149,10 @@ def test_a_graph_stops_after_any_look_and_then_does_no_more(name, spec, tmp_path
 
 @pytest.mark.parametrize(
     ("name", "direction"),
-    [("scout", "ltr"), *(pytest.param(*case, marks=pytest.mark.slow) for case in [("ram", "rtl"), ("cram", "ltr")])],
+    [
+        ("scout", "ltr"),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in [("ram", "rtl"), ("cram", "ltr")]),
+    ],
 )
 def test_the_looks_at_a_text_are_one_loop_however_long_it_may_be(name, direction):
     spec = replace(TEXT, width=240, max_length=20, direction=direction)

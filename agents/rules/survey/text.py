@@ -1,5 +1,5 @@
-"""`survey` on a text. A CTC reader of whole lines learns first, from the labels. Where it then finds each of a
-label's symbols stands in for that symbol's box."""
+"""`survey` on a text. A CTC reader of whole lines learns first, from the labels. Where it then finds each of
+a label's symbols stands in for that symbol's box."""
 
 from typing import Any
 
@@ -13,7 +13,8 @@ from ..boxes import Boxes
 from ..rule import Figures
 
 _WIDTHS = 24, 48, 64, 64  # a cell sees under two symbols across, so it cannot read one from far beside it
-_MOST_BUDGET, _ENOUGH = 0.3, 0.25  # the teacher learns for this share of training, or until its loss is this low
+# The teacher learns for this share of training, or until its loss is this low.
+_MOST_BUDGET, _ENOUGH = 0.3, 0.25
 
 
 class TextSurvey(Boxes):
@@ -21,7 +22,9 @@ class TextSurvey(Boxes):
 
     def __init__(self, agent: Any) -> None:
         super().__init__(agent)
-        settings, _ = Ctc.configure(agent.task_spec, "small", {"recipe": "text", "widths": _WIDTHS, "dropout": 0})
+        settings, _ = Ctc.configure(
+            agent.task_spec, "small", {"recipe": "text", "widths": _WIDTHS, "dropout": 0}
+        )
         agent.teacher = Ctc.build(agent.task_spec, settings)
         agent.teacher.register_buffer("recent_loss", torch.tensor(4.0))
 
@@ -39,7 +42,10 @@ class TextSurvey(Boxes):
         teacher, spec = self.agent.teacher.eval(), self.agent.spec
         where, _ = teacher.placer(teacher.extract(scenes.images), scenes.labels)
         across, down = where.sum(2), where.sum(3)
-        x, y = (torch.arange(p.shape[2], device=p.device) * s + 0.5 for p, s in zip((across, down), teacher.stride, strict=True))
+        x, y = (
+            torch.arange(p.shape[2], device=p.device) * s + 0.5
+            for p, s in zip((across, down), teacher.stride, strict=True)
+        )
         near = (x - x[across.argmax(2, keepdim=True)]).abs() <= spec.spacing / 2
         x, y = F.normalize(across * near, 1, 2) @ x, down @ y
         spoken = spec.spoken(scenes.labels)[:, : x.shape[1]]
