@@ -122,10 +122,10 @@ class Soft(ImageAgent):
     def __init__(self, spec: TaskSpec, settings: Settings) -> None:
         super().__init__(spec, settings)
         channels, backbone = settings.widths[-1], settings.make_backbone(spec.channels)
-        self.halving = math.prod(
+        reduction = math.prod(
             settings.strides[: len(settings.widths)], start=backbone.stride if backbone else 1
         )
-        self.stride = settings.stride(self.halving)
+        self.stride = settings.stride(reduction)
         self.early_stride = settings.stride(math.prod(settings.strides[: settings.branch]))[0]
         self.branch = settings.branch + bool(backbone)
         self.scale = nn.Buffer(to_shares(settings.symbol, spec.width, spec.height), persistent=False)

@@ -120,7 +120,7 @@ def test_a_rule_has_settings_and_networks_of_its_own(marks, monkeypatch):
         build(Ram, SPECS[0], rule="warm", temperature="hot")
 
 
-@pytest.mark.parametrize("rule", list(RULES)[1:-1])
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule not in ("reinforce", "survey")])
 @pytest.mark.parametrize(
     "name", ["cram", "scout", *(pytest.param(n, marks=pytest.mark.slow) for n in ("ram", "dram"))]
 )
