@@ -4,30 +4,33 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from experiments import DATA, Experiment
+from experiments import DATA, Experiment, untyped
 from measured import Entry, Measured
 from pages import table
 
 from glimpsegym.runners.reporting.published import CHARACTERS, ERRORS, IOUS, RAM_ERRORS
 from glimpsegym.runners.reporting.tables import Form, compact, milliseconds, number, percent
-from glimpsegym.runners.store.config import with_settings
 
 Maker = Callable[[Measured], str]
-NAMES = ("task", "agent", "preset")
+WORDS = ("task", "agent", "preset", "learns from", "rule")
+rough: Form = "{:.1%}".format
 
 
 def mean(name: str, form: Form) -> Maker:
     return lambda row: number(row.mean(name), form).text
 
 
-def share(name: str) -> Maker:
+def share(name: str, form: Form = rough) -> Maker:
     """With its interval over seeds."""
-    return lambda row: number(row.mean(name), percent, row.margin(name)).text
+    return lambda row: number(row.mean(name), form, row.margin(name)).text
 
 
-def _error(row: Measured) -> str:
-    right = row.mean("sequence_accuracy")
-    return number(None if right is None else 1 - right, percent, row.margin("sequence_accuracy")).text
+def _error(name: str) -> Maker:
+    def cell(row: Measured) -> str:
+        right = row.mean(name)
+        return number(None if right is None else 1 - right, percent, row.margin(name)).text
+
+    return cell
 
 
 def _published(figures: dict[str, dict[str, float]], form: str) -> Maker:
@@ -42,32 +45,34 @@ COLUMNS: dict[str, Maker] = {
     "task": lambda row: f"`{row.key.task.removeprefix(f'{DATA}/')}`",
     "agent": lambda row: f"`{row.label}`",
     "preset": lambda row: f"`{row.key.preset}`",
+    "learns from": lambda row: row.entries[0].supervision,
+    "rule": lambda row: row.entries[0].rule,
     "budget": lambda row: row.key.budget,
-    "seeds": lambda row: str(row.seeds),
-    "side": mean("side", "{:.0f}".format),
-    "accuracy": share("character_accuracy"),
-    "whole label": lambda row: share("sequence_accuracy")(row) if row.entries[0].sequence else "-",
+    "seeds": lambda row: str(len(row.entries)),
+    "pieces": lambda row: untyped(row.key.scored_with).get("task.clutter", "as trained"),
     "right": share("sequence_accuracy"),
-    "error": _error,
-    "majority": mean("majority_accuracy", "{:.1%}".format),
-    "balanced": mean("balanced_accuracy", "{:.1%}".format),
-    "validation": mean("validation", "{:.1%}".format),
-    "early": mean("early", "{:.1%}".format),
+    "characters": share("character_accuracy"),
+    "commonest answer": mean("majority_accuracy", rough),
+    "error": _error("sequence_accuracy"),
+    "commonest answer's error": _error("majority_accuracy"),
+    "CER": share("cer"),
+    "AUC": mean("auc", "{:.3f}".format),
+    "balanced": mean("balanced_accuracy", rough),
+    "validation": mean("validation", rough),
+    "early": mean("early", rough),
     "IoU": mean("iou", "{:.2f}".format),
-    "on target": mean("on_target", "{:.1%}".format),
-    "found": mean("found", "{:.1%}".format),
+    "on target": mean("on_target", rough),
+    "found": mean("found", rough),
     "r": mean("size_correlation", "{:.2f}".format),
     "glimpses": mean("glimpses", "{:.1f}".format),
     "values read": mean("values_read", compact),
     "FLOPs": mean("flops", compact),
     "parameters": mean("parameters", compact),
     "ONNX ms": mean("onnx_ms", milliseconds),
-    "torch ms": mean("latency_ms", milliseconds),
     "steps": mean("steps", "{:,.0f}".format),
     "published error": _published(ERRORS | RAM_ERRORS, "{:.2f}%"),
-    "published accuracy": _published(CHARACTERS, "{:.1f}%"),
+    "published characters": _published(CHARACTERS, "{:.1f}%"),
     "published IoU": _published(IOUS, "{:.2f}"),
-    "commit": lambda row: row.commit,
 }
 
 
@@ -85,39 +90,37 @@ def provenance(rows: Sequence[Measured]) -> str:
 class Table:
     experiments: Sequence[Experiment]
     columns: str
-    """Names from `COLUMNS` or `own`, with commas between. One that has nothing to show is left out, and
-    `seeds` and `commit` are added where the rows differ in them."""
-    commands: bool = True
+    """Names from `COLUMNS`, with commas between. One that has nothing to show is left out, and `seeds` is
+    added where a row has several."""
     digest: bool = False
     """Whether other tables have its rows, and so give their commands, commits and hardware."""
     names: Mapping[str, str] = field(default_factory=dict)
     """Other words for a cell or a header, such as ``{"`own/captchas`": "real CAPTCHAs"}``."""
-    own: Mapping[str, Maker] = field(default_factory=dict)
 
     def rows(self, entries: Sequence[Entry]) -> list[Measured]:
         """Those that have been measured."""
         rows = (
-            Measured(key, with_settings(*variant), [entry for entry in entries if entry.key == key])
+            Measured(row.key, row.label, [entry for entry in entries if entry.key == row.key])
             for experiment in self.experiments
-            for key, variant in experiment.rows()
+            for row in experiment.rows()
         )
         return [row for row in rows if row.entries]
 
     def _commands(self, rows: list[Measured]) -> str:
         lines, measured = [], {row.key for row in rows}
         for experiment in self.experiments:
-            for task in experiment.tasks.split():
-                if chosen := [one for key, one in experiment.rows() if key.task == task and key in measured]:
-                    lines += experiment.commands(task, chosen)
+            shown = [row for row in experiment.rows() if row.key in measured]
+            for task in dict.fromkeys(row.key.task for row in shown):
+                lines += experiment.commands(task, [row.label for row in shown if row.key.task == task])
         return "```sh\n" + "".join(f"{line}\n" for line in dict.fromkeys(lines)) + "```\n\n"
 
     def __call__(self, entries: Sequence[Entry]) -> str:
         if not (rows := self.rows(entries)):
             return ""
-        asked, makers = [name.strip() for name in self.columns.split(",")], {**COLUMNS, **self.own}
-        added = ("seeds",) if self.digest else ("seeds", "commit")
-        asked += [name for name in added if len(set(map(makers[name], rows))) > 1]
-        cells = {name: list(map(makers[name], rows)) for name in asked}
+        asked = [name.strip() for name in self.columns.split(",")]
+        if any(len(row.entries) > 1 for row in rows):
+            asked.append("seeds")
+        cells = {name: list(map(COLUMNS[name], rows)) for name in asked}
         cells = {name: column for name, column in cells.items() if set(column) != {"-"}}
         if tasks := cells.get("task"):  # each is named on its first row
             cells["task"] = [
@@ -127,7 +130,5 @@ class Table:
             [self.names.get(text, text) for text in line]
             for line in (cells, *zip(*cells.values(), strict=True))
         )
-        shown = table(header, lines, sum(name in NAMES for name in cells))
-        if self.digest:
-            return shown
-        return (self._commands(rows) if self.commands else "") + shown + provenance(rows)
+        shown = table(header, lines, sum(name in WORDS for name in cells))
+        return shown if self.digest else self._commands(rows) + shown + provenance(rows)

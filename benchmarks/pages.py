@@ -21,8 +21,7 @@ def pages(root: Path = ROOT) -> list[Path]:
 def fill(parts: Mapping[str, str], root: Path = ROOT) -> None:
     """Rewrites the named parts, and leaves all else as it is."""
     for page in pages(root):
-        text = PART.sub(
-            lambda part: f"{part[1]} -->\n{parts[part[1]]}" if part[1] in parts else part[0],
-            page.read_text(encoding="utf-8"),
-        )
-        page.write_text(text, encoding="utf-8")
+        old = page.read_text(encoding="utf-8")
+        new = PART.sub(lambda part: f"{part[1]} -->\n{parts[part[1]]}" if part[1] in parts else part[0], old)
+        if new != old:
+            page.write_text(new, encoding="utf-8")

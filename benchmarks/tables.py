@@ -1,157 +1,143 @@
 """The manual's tables of runs. Each fills the part of a page that bears its name."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from cells import Table, provenance
-from experiments import DATA, Experiment
-from lines import STYLES
-from measured import Entry
+from cells import Table
+from experiments import DATA, Experiment, Row
 from pages import table
 
 from glimpsegym.agents.registry import AGENTS
 from glimpsegym.envs import make_task
 
+_OWN = f"{DATA}/own"
+_FIVE, _READERS = "soft,ram,cram,scout,cnn", "ctc,soft,scout,ram:rule=survey,cram:rule=survey"
+_DEFECTS = {"task.symbol": "36x36", "task.flip": True}
 
-def _scaling(side: int, agents: str, **more: Any) -> Experiment:
-    settings = {"task.size": side} | {f"train.{name}": value for name, value in more.items()}
-    return Experiment("cluttered-mnist", f"{agents}cnn:size={side // 2}", 3, settings=settings)
+CAPTCHA = Experiment("captcha", _FIVE, 3)
+WORDS = Experiment(f"{_OWN}/words", f"{_READERS},ram,cram", 2)
+NAMES = Experiment(f"{_OWN}/names", _READERS, 2)
+PLATES = Experiment(f"{_OWN}/plates", _READERS, 2)
+REAL_CAPTCHAS = Experiment(f"{_OWN}/captchas", "ctc,soft,scout,ram,cram", 0.5)
+SIGNS = Experiment("road-signs", "mil,scout", 2, preset="pretrained")
+CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout", 2, preset="pretrained", settings=_DEFECTS)
+SMALL_CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout,ram,cram", 1, settings=_DEFECTS)
+SCREWS = replace(CRACKS, tasks=f"{_OWN}/screws")
+DIGITS = Experiment("cluttered-mnist", _FIVE, 1)
+FLOWERS = Experiment(f"{_OWN}/flowers", _FIVE, 0.5)
+PRETRAINED_FLOWERS = Experiment(f"{_OWN}/flowers", "cnn,scout", 0.5, preset="pretrained")
 
 
-def _captcha(agents: str) -> Experiment:
-    return Experiment("captcha", agents, settings={"train.test_scenes": 3000})
+def _only(experiment: Experiment, agents: str) -> Experiment:
+    """Other agents on the same terms. A row that two tables share is trained once."""
+    return replace(experiment, agents=agents)
 
 
-_FIVE, _CONTROLS = "soft,ram,cram,scout,cnn", "ram,ram-random,ram-oracle"
-_LOOKING = "task, agent, accuracy, whole label, on target, steps"
-_LONGER = {"task.min_length": 7, "task.max_length": 10, "task.scenes": 2000}
-HEADLINE = [Experiment("captcha cluttered-mnist", _FIVE, 3, seeds=3)]
-_RULES = "ram:rule=reinforce/leave-one-out/ppo/backprop/boxes"
-_REAL_TEXT = Experiment(f"{DATA}/own/captchas", "soft,ctc,cnn,ram,cram", steps=2000, seeds=3)
-_LINES = " ".join(f"{DATA}/lines/{name}" for name in STYLES)
-_SIGNS = [Experiment("road-signs", "scout", 6, seeds=3), Experiment("road-signs", "cnn,soft,ram,cram", 6)]
-_NARROW_CRAM = {
-    **{f"agent.{layer}": 128 for layer in ("features", "hidden", "upper", "classifier")},
-    **{"agent.reader": "16-32-64", "agent.patch": 12},
-    **{"train.optimiser": "muon", "train.rate": 0.0015, "train.weight_decay": 0.05, "train.batch_size": 64},
-}
-_NAMES = {"`own/captchas`": "real CAPTCHAs", "right": "labels right"}
+_LONGER = {"task.min_length": 7, "task.max_length": 10, "task.scenes": 1000, "train.test_scenes": 1000}
+_CLUTTERED = _only(DIGITS, "ram,cram,scout,cnn")
+_COST = "FLOPs, ONNX ms, budget, steps"
 
 TABLES = {
     "readme": Table(
-        [*HEADLINE, _REAL_TEXT, *_SIGNS],
-        "task, agent, right, FLOPs, ONNX ms, steps",
+        [
+            _only(WORDS, "ctc,soft,scout,ram:rule=survey,ram"),
+            _only(PLATES, "ctc,soft,scout"),
+            SIGNS,
+            CRACKS,
+            _only(SMALL_CRACKS, "ram"),
+            PRETRAINED_FLOWERS,
+            _only(FLOWERS, "cnn,cram"),
+        ],
+        "task, agent, preset, right, commonest answer, CER, AUC, FLOPs, ONNX ms, budget",
         digest=True,
-        names=_NAMES,
+        names={
+            "`own/words`": "text: words",
+            "`own/plates`": "text: plates",
+            "`road-signs`": "search: road signs",
+            "`own/cracks`": "search: cracks",
+            "`own/flowers`": "object: flowers",
+        },
     ),
-    "real-text": Table([_REAL_TEXT], "agent, whole label, accuracy, FLOPs, ONNX ms"),
-    "lines": Table(
-        [
-            Experiment(_LINES, "soft,ram", steps=2000),
-            Experiment(f"{DATA}/lines/stock", "soft,ram", steps=3000),
-        ],
-        "task, agent, whole label, steps",
-        commands=False,
+    "text": Table(
+        [CAPTCHA, REAL_CAPTCHAS, WORDS, NAMES, PLATES],
+        f"task, agent, learns from, rule, right, commonest answer, CER, {_COST}",
     ),
-    "road-signs": Table(
-        [
-            _SIGNS[0],
-            Experiment("road-signs", "scout:head=prior", 6),
-            _SIGNS[1],
-            Experiment("road-signs", "scout", 6, seeds=3, preset="pretrained"),
-            Experiment(
-                "road-signs", "cnn,scout:rule=boxes,ram:rule=boxes,cram:rule=boxes", 6, preset="pretrained"
-            ),
-        ],
-        "preset, agent, accuracy, found, glimpses, FLOPs, ONNX ms, steps",
+    "search": Table(
+        [SIGNS, CRACKS, SMALL_CRACKS, SCREWS],
+        f"task, agent, preset, rule, right, commonest answer, balanced, AUC, found, {_COST}",
     ),
-    "megapixel": Table(
-        [Experiment("megapixel-mnist", "scout,scout:head=prior", 5)], "agent, accuracy, found, FLOPs, steps"
-    ),
-    "flowers": Table(
-        [Experiment(f"{DATA}/own/flowers", "cnn,soft,cram", 3, preset="pretrained")],
-        "agent, accuracy, FLOPs, ONNX ms, steps",
+    "object": Table(
+        [DIGITS, FLOWERS, PRETRAINED_FLOWERS],
+        f"task, agent, preset, learns from, rule, right, commonest answer, values read, {_COST}",
     ),
     "rules": Table(
-        [Experiment("cluttered-mnist", _RULES, 2), Experiment("captcha", _RULES, 2)],
-        "task, agent, validation, accuracy, on target, steps",
+        [Experiment("cluttered-mnist", "ram:rule=reinforce/leave-one-out/ppo/backprop/boxes/survey", 0.5)],
+        "agent, learns from, validation, right, commonest answer, on target, FLOPs, steps",
     ),
-    "headline": Table(
-        HEADLINE,
-        "task, agent, accuracy, whole label, IoU, on target, values read, FLOPs, ONNX ms, torch ms, steps",
-    ),
-    "budgets": Table(
-        [
-            Experiment("cluttered-mnist", "scout", 1),
-            Experiment("cluttered-mnist", "scout", 10),
-            Experiment("mnist", "ram", 8),
-        ],
-        "task, agent, budget, error, on target, glimpses, FLOPs, steps",
-    ),
-    "scaling": Table(
-        [
-            _scaling(100, ""),  # the headline study has the other three
-            _scaling(200, "scout,cram,cnn,", validations=3),
-            _scaling(400, "scout,cram,cnn,", validations=3, test_scenes=1000),
-        ],
-        "agent, side, accuracy, on target, FLOPs, ONNX ms, torch ms, steps",
-    ),
-    "replication": Table(
-        [
-            Experiment("mnist translated-mnist cluttered-mnist-60", "ram", 10, preset="paper"),
-            Experiment("cluttered-mnist-60", "cram", 10, preset="paper", settings=_NARROW_CRAM),
-        ],
-        "task, agent, published error, error, found, FLOPs, steps",
+    "controls": Table(
+        [_only(DIGITS, "ram,ram-random,ram-oracle"), _only(CAPTCHA, "ram,ram:head=prior")],
+        "task, agent, right, commonest answer, CER, on target, FLOPs, steps",
     ),
     "table-one": Table(
         [
-            Experiment("cluttered-mnist cluttered-gtsrb", "cram,ram,draw,cnn"),
+            _only(DIGITS, "cram,ram,draw,cnn"),
+            Experiment("cluttered-gtsrb", "cram,ram,draw,cnn"),
             Experiment("svhn", "cram,draw,cnn", settings={"task.size": 32}),
         ],
-        "task, agent, published error, error, on target, FLOPs, steps",
+        "task, agent, published error, error, commonest answer's error, parameters, FLOPs, ONNX ms, steps",
     ),
     "size": Table(
         [
-            Experiment("cluttered-mnist", "cram,cram:resize=false:window=30"),
+            _only(DIGITS, "cram,cram:resize=false:window=30"),
             Experiment("scaled-mnist", "cram,cram:resize=false:window=46"),
         ],
-        "task, agent, error, IoU, r, steps",
+        "task, agent, right, commonest answer, IoU, r, FLOPs, steps",
     ),
-    "controls": Table([Experiment("cluttered-mnist", _CONTROLS), _captcha(_CONTROLS)], _LOOKING),
-    "priors": Table([_captcha("ram:head=prior"), Experiment("cluttered-gtsrb", "cram:head=prior")], _LOOKING),
     "thesis": Table(
-        [_captcha("soft,soft:boxes=false,crop"), Experiment("svhn", "soft,crop")],
-        "task, agent, published accuracy, accuracy, whole label, published IoU, IoU, steps",
+        [
+            Experiment(
+                "captcha",
+                "soft,soft:boxes=false,soft:attention_loss=0,soft:transformer=off,crop",
+                settings={"train.test_scenes": 3000},
+            )
+        ],
+        "agent, published characters, characters, right, commonest answer, published IoU, IoU, early, "
+        "FLOPs, steps",
     ),
-    "parts": Table(
-        [_captcha("soft,soft:attention_loss=0,soft:transformer=off")],
-        "agent, accuracy, whole label, IoU, FLOPs, steps, early",
+    "replication": Table(
+        [
+            Experiment("mnist", "ram", 3, preset="paper"),
+            Experiment("cluttered-mnist-60", "ram", 5, preset="paper"),
+        ],
+        "task, agent, published error, error, commonest answer's error, found, FLOPs, steps",
+    ),
+    "clutter": Table(
+        [_CLUTTERED, replace(_CLUTTERED, scored_with={"task.clutter": 32, "train.test_scenes": 2000})],
+        "agent, pieces, right, commonest answer, on target, FLOPs, steps",
     ),
     "lengths": Table(
-        [Experiment("captcha", _FIVE, 3, seeds=3, scored_with=_LONGER)],
-        "agent, accuracy, whole label, on target",
+        [replace(CAPTCHA, scored_with=_LONGER)],
+        "agent, right, commonest answer, CER, on target, FLOPs, steps",
     ),
 }
+CHART = {
+    "text: generated CAPTCHAs": CAPTCHA,
+    "text: words in photos": WORDS,
+    "search: road signs": SIGNS,
+    "object: digits in clutter": DIGITS,
+}
+"""The README's chart has a panel for each."""
 
 
-def cost(entries: Sequence[Entry]) -> str:
-    published = {"cluttered-mnist": 169 / 20, "cluttered-gtsrb": 169 / 20, "svhn": 55 / 20}  # their table 2
-    rows = {(row.key.task, row.label): row for row in TABLES["table-one"].rows(entries)}
-    pairs = {task: (rows.get((task, "cnn")), rows.get((task, "cram"))) for task in published}
-    lines, used = [], []
-    for task, (cnn, cram) in pairs.items():
-        if cnn and cram:
-            figures = ((cnn.mean(name), cram.mean(name)) for name in ("parameters", "flops"))
-            lines.append(
-                [
-                    f"`{task}`",
-                    f"{published[task]:.1f}",
-                    *(f"{a / b:.1f}" if a and b else "-" for a, b in figures),
-                ]
-            )
-            used += [cnn, cram]
-    header = ["`cnn` ÷ `cram`", "published parameters", "parameters", "FLOPs"]
-    return table(header, lines) + provenance(used) if lines else ""
+def rows_of(names: Sequence[str]) -> list[Row]:
+    """The rows of these tables, each once, in the order of training: the README's first, and then the tables
+    in turn. Last come the runs of the default `compare`, which `record` can take from its folder."""
+    shown = [row for name in names for one in TABLES[name].experiments for row in one.rows()]
+    first = {row.key for one in [*TABLES["readme"].experiments, *CHART.values()] for row in one.rows()}
+    last = {row.key for row in CAPTCHA.rows()}
+    once = {row.key: row for row in sorted(shown, key=lambda row: row.experiment.seeds)}
+    rows = [once[key] for key in dict.fromkeys(row.key for row in shown)]
+    return sorted(rows, key=lambda row: (row.key.trained in last, row.key not in first))
 
 
 def parameters() -> str:
@@ -165,6 +151,3 @@ def parameters() -> str:
             counts.append(sum(weights.numel() for weights in built.parameters()) / 1e6)
         lines.append([f"`{task}`", *(f"{count:.{2 if count < 1 else 1}f}" for count in counts)])
     return table(["parameters, millions", *(f"`{agent}`" for agent in agents)], lines)
-
-
-PARTS: dict[str, Callable[[Sequence[Entry]], str]] = {**TABLES, "cost": cost}
