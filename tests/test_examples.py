@@ -145,6 +145,37 @@ def test_the_code_of_the_extending_page_runs(checkout, monkeypatch):
     assert {result["agent"] for result in report("runs/first-try").results} == {"mine", "brightest"}
 
 
+def follow_the_tutorial(root, folder):
+    """Copies `ram` and edits it as the page says. Returns the page's later commands."""
+    page = (root / "docs/tutorial.md").read_text(encoding="utf-8")
+    stop, lines = re.findall(r"```python\n(.*?)```", page, re.S)
+    file, mark = new_agent("mine", "ram", folder), '@register_agent("mine")'
+    source = file.read_text(encoding="utf-8").replace(mark, f"{stop}\n\n{mark}")
+    file.write_text(source.replace("\n    def open(", f"{lines}\n    def open("), encoding="utf-8")
+    return re.findall(r"^glimpsegym (?!new)(.*)", page, re.M)
+
+
+@pytest.mark.slow
+def test_the_tutorials_agent_learns_to_stop(root, marks, tmp_path):
+    follow_the_tutorial(root, tmp_path)
+    load_plugin(tmp_path / "mine.py")
+    settings = {"agent.glimpses": 4, "agent.price": 0.05}
+    run = train("mine", marks, steps=150, out=tmp_path / "run", settings=settings)
+    assert type(run.agent.stop_policy).__name__ == "MarginStop"
+    assert run.metrics["sequence_accuracy"] > 0.85 and run.metrics["glimpses"] < 3
+
+
+@pytest.mark.slow
+def test_the_tutorials_commands_end_in_a_figure(root, real_data, shell, tmp_path):
+    real_data("mnist")
+    for command in follow_the_tutorial(root, tmp_path):
+        quick = re.sub(r"--steps \d+", "--steps 2 --set train.test_scenes=8", command)
+        done = shell(*quick.replace("--seeds 3", "--seeds 1").split())
+        assert done.returncode == 0, done.stderr
+    assert (tmp_path / "runs/stop/figures/flops.pdf").read_bytes().startswith(b"%PDF")
+    assert (tmp_path / "looks.png").exists() and "mine" in (tmp_path / "runs/stop/results.tex").read_text()
+
+
 @pytest.mark.slow
 def test_ppo_reads_mnist(root, real_data, tmp_path):
     pytest.importorskip("stable_baselines3", reason="needs the sb3 extra")
