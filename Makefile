@@ -1,10 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: compare test test-slow lint bench gpu results suite
+.PHONY: compare test test-slow lint bench gpu results suite demo serve demo-runs
 
 compare: .venv/.run
 	$(BIN)/glimpsegym compare
+
+demo: .venv/.run
+	$(BIN)/glimpsegym demo
+
+serve: .venv/.app
+	$(BIN)/glimpsegym serve
 
 test: .venv/.test
 	$(BIN)/pytest -q -n 2
@@ -29,6 +35,9 @@ suite: .venv/.run
 results: .venv/.run
 	$(BIN)/python benchmarks/results.py $(if $(TABLES),train $(TABLES))
 
+demo-runs: .venv/.run
+	$(BIN)/python benchmarks/demo_runs.py $(if $(STUDY),--study $(STUDY))
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -36,6 +45,6 @@ $(BIN)/pip:
 	$(BIN)/pip install -q -c constraints.txt -e .
 	touch $@
 
-.venv/.test .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.app .venv/.test .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e ".[$*]"
 	touch $@

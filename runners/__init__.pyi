@@ -1,3 +1,5 @@
+from .app.serving import serve as serve
+from .demos import demo as demo
 from .describing import describe as describe
 from .plugins import load_plugin as load_plugin
 from .plugins import new_agent as new_agent

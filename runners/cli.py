@@ -94,6 +94,36 @@ def options(
 
 
 @app.command()
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the runs and report go.")] = Path(
+        "runs/demo"
+    ),
+) -> None:
+    """Report on four trained agents that ship with glimpsegym. It trains and downloads nothing."""
+    _end_study(runners.demo(out))
+    notice("To try them on an image of your own: glimpsegym serve")
+
+
+@app.command()
+def serve(
+    runs: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[RUN]...", help="Runs of one task, or a folder of them.  [default: the demo's]"
+        ),
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+    device: Device = "auto",
+) -> None:
+    """Open a local page: give an image and watch the agents read it, or be the agent yourself."""
+    with runners.serve(runs or (), port=port, browser=browser, device=device) as page:
+        print(page.url, flush=True)
+        notice("The page is open to this computer alone. Press Ctrl+C to stop.")
+        page.wait()
+
+
+@app.command()
 def compare(
     tasks: Annotated[
         list[str] | None, typer.Argument(metavar="[TASK]...", help="Names or paths.  [default: captcha]")

@@ -21,6 +21,8 @@ RUNNERS = {  # a part imports only those of lower rank
     "reporting": 6,
     "studies": 7,
     "stressing": 7,
+    "demos": 7,
+    "app": 8,
     "printing": 8,
     "cli": 9,
 }
