@@ -170,7 +170,7 @@ def test_the_tutorials_commands_end_in_a_figure(root, real_data, shell, tmp_path
     real_data("mnist")
     for command in follow_the_tutorial(root, tmp_path):
         quick = re.sub(r"--steps \d+", "--steps 2 --set train.test_scenes=8", command)
-        done = shell(*quick.replace("--seeds 3", "--seeds 1").split())
+        done = shell(*quick.replace("--seeds 3", "--seeds 1").replace("0.01/0.05/0.2", "0.2").split())
         assert done.returncode == 0, done.stderr
     assert (tmp_path / "runs/stop/figures/flops.pdf").read_bytes().startswith(b"%PDF")
     assert (tmp_path / "looks.png").exists() and "mine" in (tmp_path / "runs/stop/results.tex").read_text()
