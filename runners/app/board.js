@@ -6,7 +6,7 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 
 const patch = ({ image, box: [x, y, width, height] }) => make("image", { href: image, x, y, width, height, preserveAspectRatio: "none" });
 
-function picture({ width, height, glimpses, over, outcome }) {
+function picture({ width, height, glimpses, over, outcome, zoom }) {
   const board = make("svg", {
     viewBox: `0 0 ${width} ${height}`, class: over ? "board" : "board open", tabindex: 0, role: "application",
     style: `--shape: ${width / height}`,
@@ -17,9 +17,11 @@ function picture({ width, height, glimpses, over, outcome }) {
   board.append(...(outcome ? glimpses : glimpses.slice(-1)).map(([finest]) => box(finest.box)));
   if (over) return board;
 
-  const [left, top, across, down] = glimpses.at(-1)[0].box;
-  const cursor = box([left, top, across, down], "cursor");
-  let [x, y] = [left + across / 2, top + down / 2];
+  const last = glimpses.at(-1)[0].box;
+  const [across, down] = glimpses[0][0].box.slice(2).map((side) => zoom * side);
+  const cursor = box([0, 0, across, down], "cursor");
+  let x, y;
+  aim(last[0] + last[2] / 2, last[1] + last[3] / 2);
   function aim(toX, toY) {
     [x, y] = [Math.max(0, Math.min(width, toX)), Math.max(0, Math.min(height, toY))];
     cursor.setAttribute("x", x - across / 2);

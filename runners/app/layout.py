@@ -3,7 +3,6 @@
 import random
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +51,7 @@ def layout(lineup: Lineup) -> gr.Blocks:
     with gr.Blocks(title=f"{lineup.config.task_title} · glimpsegym", analytics_enabled=False) as page:
         gr.Markdown("# glimpsegym")
         with gr.Tab("Watch the agents"):
-            _Watching(lineup).build(page)
+            _Watching(lineup).build()
         with gr.Tab("You are the agent") as tab:
             _Playing(lineup).build(tab)
     return page
@@ -62,7 +61,7 @@ def layout(lineup: Lineup) -> gr.Blocks:
 class _Watching:
     lineup: Lineup
 
-    def build(self, page: gr.Blocks) -> None:
+    def build(self) -> None:
         gr.Markdown(_WATCH)
         with gr.Row():
             with gr.Column(scale=4):
@@ -74,9 +73,8 @@ class _Watching:
                 draw = gr.Button("Draw it as a CAPTCHA")
             with gr.Column(scale=2, min_width=220):
                 file = gr.File(label="Or give an image", height=150)
-        players = _drawn("players")
-        page.load(partial(self.example, 0), None, players, **_IN_TURN)
-        examples.select(self.picked, None, players, **_IN_TURN)
+        players = _drawn("players", self.example(0))
+        examples.select(self.picked, None, players, trigger_mode="always_last", **_IN_TURN)
         gr.on([text.submit, draw.click], self.typed, text, players, **_IN_TURN)
         file.upload(self.uploaded, file, [players, file], **_IN_TURN)
 
@@ -140,8 +138,11 @@ class _Visit:
     """One browser tab's games."""
 
     game: Game | None = None
+    outcome: dict[str, Any] | None = None
+    """How the game went, once it is answered."""
     waiting: list[int] = field(default_factory=list)
     """The test scenes that are still to come."""
+    zoom: float = 1
     played: int = 0
     right: Counter[str] = field(default_factory=Counter)
 
@@ -167,7 +168,8 @@ class _Playing:
                 again = gr.Button("New scene")
         players = _drawn("players")
         tab.select(self.open, visit, board, **_IN_TURN)
-        board.select(self.look, [visit, size], board, trigger_mode="multiple", **_IN_TURN)
+        size.change(self.resize, [visit, size], board, **_IN_TURN)
+        board.select(self.look, visit, board, trigger_mode="multiple", **_IN_TURN)
         answered = [give.click, answer.submit] if isinstance(answer, gr.Textbox) else [give.click]
         gr.on(answered, self.answer, [visit, answer], [board, players], **_IN_TURN)
         again.click(self.again, visit, [board, players, answer], **_IN_TURN)
@@ -177,10 +179,14 @@ class _Playing:
             visit.game = visit.game or Game(self.lineup.spec, self._next_scene(visit))
         except UsageError as error:
             return {"message": str(error)}
-        return visit.game.view()
+        return visit.game.view() | {"zoom": visit.zoom, "outcome": visit.outcome}
+
+    def resize(self, visit: _Visit, zoom: float) -> dict[str, Any]:
+        visit.zoom = zoom
+        return self.open(visit)
 
     def again(self, visit: _Visit) -> tuple[dict[str, Any], dict[str, Any], None]:
-        visit.game = None
+        visit.game = visit.outcome = None
         return self.open(visit), {}, None
 
     def _next_scene(self, visit: _Visit) -> Scenes:
@@ -193,10 +199,10 @@ class _Playing:
             visit.waiting = sorted(numbers, key=lambda number: (number >= _EXAMPLES, random.random()))
         return self.lineup.scene(visit.waiting.pop())
 
-    def look(self, visit: _Visit, zoom: float, event: gr.EventData) -> dict[str, Any]:
+    def look(self, visit: _Visit, event: gr.EventData) -> dict[str, Any]:
         try:
             if visit.game:
-                visit.game.look(float(event.x), float(event.y), zoom)
+                visit.game.look(float(event.x), float(event.y), visit.zoom)
         except UsageError as error:
             return self.open(visit) | {"message": str(error)}
         return self.open(visit)
@@ -207,7 +213,7 @@ class _Playing:
         try:
             game.answer(text or "")
         except UsageError as error:
-            return game.view() | {"message": str(error)}, gr.skip()
+            return self.open(visit) | {"message": str(error)}, gr.skip()
         you = card_of(game.replay(), "you", _YOU) | {
             "about": "with the environment's own sensor",
             "human": True,
@@ -216,7 +222,7 @@ class _Playing:
         visit.played += 1
         visit.right.update(card["name"] for card in cards if card["answer"] == truth)
         score = ", ".join(f"{card['name']} {visit.right[card['name']]}" for card in cards)
-        outcome = {
+        visit.outcome = {
             "image": you["image"],
             "truth": truth,
             "answer": you["answer"],
@@ -224,4 +230,4 @@ class _Playing:
             "most": int(game.spec.scored(game.scene.labels).sum()),
             "score": f"Right so far, of {visit.played}: {score}.",
         }
-        return game.view() | {"outcome": outcome}, _shown("The same scene", cards, truth)
+        return self.open(visit), _shown("The same scene", cards, truth)

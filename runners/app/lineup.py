@@ -92,12 +92,13 @@ class Player(Run):
             return self._card(replay, reader.agent_for(replay.spec)) | {"notes": verdict.notes}
 
     def _card(self, replay: Replay, agent: Agent) -> Card:
-        cost = flops(agent, replay.scenes)
+        cost, scores = flops(agent, replay.scenes), self.metrics if self.finished else {}
         return card_of(replay, self.name, self.colour) | {
             "about": AGENTS[self._config.agent].summary,
             "flops": cost,
             "cost": f"{compact(cost)} FLOPs",
-            "accuracy": self.metrics["sequence_accuracy"] if self.finished else None,
+            "accuracy": scores.get("sequence_accuracy"),
+            "commonest": scores.get("majority_accuracy"),
         }
 
     def held_out(self) -> Task:

@@ -19,7 +19,7 @@ function said(card, truth, step, done) {
 }
 
 function seen(card, sofar) {
-  if (!card.path) return make("p", { class: "seen quiet" }, "It takes no glimpses: it computes on the whole image.");
+  if (!card.path) return make("p", { class: "seen quiet" }, "It takes no glimpses: it gets all its input at once.");
   const pictures = sofar.map(({ saw }, step) => saw && make("span", {}, make("img", { src: saw, alt: `Glimpse ${step + 1}` }), step + 1));
   return make("div", { class: "seen" }, ...pictures.filter(Boolean));
 }
@@ -51,16 +51,19 @@ function panel(card, shown, turn) {
 
 function key({ cards, truth }) {
   const steps = cards.flatMap((card) => card.steps ?? []);
+  const commonest = cards.find((card) => card.commonest)?.commonest;
+  const floor = commonest >= 0.01 ? `; always giving the commonest answer scores ${(100 * commonest).toFixed(1)}%` : "";
   const entries = [
     ["solid box", "the glimpse being taken, or the box that an agent gives its answer", steps.some((step) => step.boxes.length)],
+    ["numbers", "the order of the glimpses; a glance at the whole photo is not drawn", steps.some((step) => step.tag)],
     ["dashed boxes", "the wider, more blurred parts of the same glimpse", steps.some((step) => step.boxes.length > 1 && step.saw)],
-    ["small pictures", "each glimpse as the agent got it, which is all that it knows of the image", steps.some((step) => step.saw)],
+    ["small pictures", "what the agent saw at each glimpse", steps.some((step) => step.saw)],
     ["haze", "soft attention's weights: the thicker, the more", steps.some((step) => step.map)],
     ["marked symbols", "those that are wrong", truth !== null && cards.some((card) => card.false?.length)],
     ["confidence", "the chance, by the agent's own estimate, that its whole answer is right", true],
     ["input", "how many numbers it was given, as a share of those in the image", true],
     ["cost", "the arithmetic for this image, in floating-point operations (M: millions, G: billions)", true],
-    ["test score", "the share of the task's test scenes that it gets wholly right", true],
+    ["test score", `the share of the task's test scenes that it gets wholly right${floor}`, true],
   ];
   const used = entries.filter(([, , needed]) => needed);
   return make("dl", { class: "key quiet" }, ...used.map(([name, meaning]) => make("div", {}, make("dt", {}, name), " ", make("dd", {}, meaning))));

@@ -10,6 +10,7 @@ from pathlib import Path
 import gradio as gr
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
+from gradio.themes import Base
 
 from .layout import MOST_MEGABYTES, layout
 from .lineup import Lineup
@@ -41,7 +42,7 @@ def application(lineup: Lineup) -> FastAPI:
         layout(lineup),
         "/",
         root_path="",
-        theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]),
+        theme=Base(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]),
         css=(Path(__file__).parent / "page.css").read_text(encoding="utf-8"),
         max_file_size=f"{MOST_MEGABYTES}mb",
         footer_links=[],

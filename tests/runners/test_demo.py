@@ -69,9 +69,7 @@ def test_each_shipped_run_still_reads_85_percent_of_whole_labels(agent, scenes):
 def test_each_shipped_replay_is_what_todays_code_gives(agent, scenes):
     replay, run = kept(demos.SHIPPED / agent), load(demos.SHIPPED / agent, "cpu")
     assert torch.equal(replay.scenes.images[0], scenes.take(slice(1)).images[0])
-    assert [one.label for one in run.predict(replay.scenes.images)] == [
-        *map(replay.answer, range(replay.size))
-    ]
+    assert torch.equal(run.agent.trace(replay.scenes).symbols, replay.trace.symbols)
 
 
 @pytest.mark.slow

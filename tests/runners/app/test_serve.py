@@ -106,9 +106,10 @@ def test_an_example_a_text_and_a_file_are_read_and_a_bad_file_gets_a_message(tex
     expect(page.locator("h2")).to_have_text("Your text: the right answer is Gym")
     expect(page.locator(".note")).to_contain_text("trained on 4 to 6 characters")
 
-    (tmp_path / "notes.png").write_text("no picture")
-    give(page, tmp_path / "notes.png")
-    expect(page.get_by_role("alert")).to_have_text("Cannot read notes.png: not an image.")
+    for name, content in {"notes.png": "no picture", "empty.jpg": "", "page.svg": "<svg/>"}.items():
+        (tmp_path / name).write_text(content)
+        give(page, tmp_path / name)
+        expect(page.get_by_role("alert")).to_have_text(f"Cannot read {name}: not an image.")
     to_picture(lineup.scene(1).images[0]).save(tmp_path / "mine.png")
     for _ in range(2):
         give(page, tmp_path / "mine.png")
@@ -154,10 +155,16 @@ def test_the_user_sees_only_glimpses_and_then_how_the_agents_did(text_study, vis
     expect(page.locator(".agent:visible b")).to_have_text(["you", "soft", "ram"])
     expect(page.locator(".score")).to_contain_text("of 1: you 0")
     assert answers(page)[0] == "ab"
+    page.get_by_label("large").check()
+    page.get_by_role("button", name="Answer", exact=True).click()
+    expect(page.get_by_role("alert")).to_contain_text("is answered")
+    expect(page.locator(".score")).to_contain_text("of 1:")
     page.get_by_role("button", name="New scene").click()
     expect(page.locator(".count")).to_have_text("Glimpses used: 1 of 15")
     expect(page.locator(".agent:visible")).to_have_count(0)
     expect(page.get_by_label("Your answer")).to_be_empty()
+    page.locator(".board").click()
+    expect(page.locator(".seen.large span").first).to_have_text("48×48 pixels")  # twice the opening glimpse
 
 
 def test_every_kind_of_agent_is_shown_on_a_narrow_screen_and_names_stay_text(class_study, visit):
