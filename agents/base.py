@@ -1,7 +1,8 @@
 """What every agent is to the runners: a loss on scenes, and a trace of what it did on images."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, get_args
 
@@ -221,8 +222,7 @@ class Agent(nn.Module):
         """The pass that is scored: the agent is kept from the labels, and from boxes that it may not see."""
         device = self.progress.device
         boxes = scenes.boxes.to(device) if self.given_boxes and scenes.boxes is not None else None
-        cudnn: Any = torch.backends.cudnn
-        with torch.no_grad(), cudnn.flags(None, None, None, None, allow_tf32=False):  # the rest stay
+        with torch.no_grad(), _full_precision():
             return self.eval().see(scenes.images.to(device), boxes)
 
     def calibrate(self, validation: Iterable[Scenes]) -> None:
@@ -264,6 +264,21 @@ class ImageAgent(Agent):
                 past[..., None], 0
             )
         return Trace(symbols, F.pad(confidences, missing, value=1.0).masked_fill(past, 1), **where)
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """No TF32 or bfloat16 in float32 operations. torch's older switches raise once a user has set these."""
+    backends: Any = torch.backends
+    kinds = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul
+    before = [kind.fp32_precision for kind in kinds]
+    for kind in kinds:
+        kind.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for kind, precision in zip(kinds, before, strict=True):
+            kind.fp32_precision = precision
 
 
 def descend(figures: dict[str, Tensor], optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:

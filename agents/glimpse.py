@@ -2,7 +2,7 @@
 and `move`, and never sees the image. The rule that its settings name trains it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -106,7 +106,15 @@ class GlimpseAgent(Agent):
     def glimpse_loop(
         self, seen: Observation, look: Look, moves: int | None = None, step: Callable[..., Any] | None = None
     ) -> Iterator[Step]:
-        """The one loop, for training and inference: `step` and `move` in turn, from the opening glimpse."""
+        """The one loop, for training and inference: `step` and `move` in turn, from the opening glimpse.
+
+        Another `step` may stand in for the agent's, if it reads no later glimpse. All the windows are then
+        read at once: a GPU waits for each read of a large photo."""
+        if step and isinstance(look, _Looking):
+            opening, *steps = self.glimpse_loop(seen, look.unread, moves, step)
+            read = look.together([one.seen for one in steps])
+            yield from (opening, *(one._replace(seen=seen) for one, seen in zip(steps, read, strict=True)))
+            return
         step = step or self.step
         features, state = step(seen, None)
         yield Step(Move(seen.centre, seen.size, seen.centre[:, 0]), seen, features, state)
@@ -120,7 +128,7 @@ class GlimpseAgent(Agent):
         """The moves for every slot of the labels. `steer` has the last word on each window."""
         episode = self.open(scenes.images)
         return self.unroll(
-            episode.observation, _looking(episode, steer), scenes.labels.shape[1] * self.settings.glimpses
+            episode.observation, _Looking(episode, steer), scenes.labels.shape[1] * self.settings.glimpses
         )
 
     def replay(self, trajectory: Trajectory) -> Trajectory:
@@ -140,7 +148,7 @@ class GlimpseAgent(Agent):
         episode, glimpses = self.open(images), self.settings.glimpses
         log, steps = (
             TraceLog(episode, self.look_pooling.box),
-            self.glimpse_loop(episode.observation, _looking(episode, steer)),
+            self.glimpse_loop(episode.observation, _Looking(episode, steer)),
         )
         next(steps)
         log.answer(silence := torch.full_like(episode.said, self.spec.end + 1))
@@ -204,5 +212,23 @@ class GlimpseAgent(Agent):
         return sensor_flops(self.spec, trace)
 
 
-def _looking(episode: Episode, steer: Steer | None) -> Look:
-    return lambda move, turn: episode.look(*(steer(move, turn) if steer else (move.centre, move.size)))
+class _Looking(NamedTuple):
+    """Takes the glimpse that a move asks for, in an episode."""
+
+    episode: Episode
+    steer: Steer | None
+
+    def __call__(self, move: Move, turn: int) -> Observation:
+        return self.episode.look(*self._window(move, turn))
+
+    def _window(self, move: Move, turn: int) -> tuple[Tensor, Tensor]:
+        return self.steer(move, turn) if self.steer else (move.centre, move.size)
+
+    def unread(self, move: Move, turn: int) -> Observation:
+        centre, size = self.episode.clamped(*self._window(move, turn))
+        return Observation(centre.new_empty(0), centre, size)
+
+    def together(self, unread: list[Observation]) -> list[Observation]:
+        _, centres, sizes = zip(*unread, strict=True)
+        glimpses = self.episode.look(torch.stack(centres, 1), torch.stack(sizes, 1)).glimpse
+        return list(map(Observation, glimpses.unbind(1), centres, sizes))

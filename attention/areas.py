@@ -8,6 +8,7 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from .compiling import kernel
 
@@ -57,6 +58,20 @@ def cell_sums(crops: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
     lines = overlaps(ys, height) @ crops.flatten(2)
     planes = lines.unflatten(2, (width, channels)).permute(0, 3, 1, 2)
     return planes @ overlaps(xs, width).mT[:, None]
+
+
+def shrunk_in_place(images: Tensor, columns: int, rows: int) -> Tensor:
+    """What a pyramid's overview gives of whole uint8 images, made on their own device."""
+    height, width = images.shape[2:]
+    side = 2 ** overview_level(min(width / columns, height / rows), top_level(width, height))
+    xs, ys = (
+        torch.arange(cells + 1, device=images.device) * (pixels / side / cells)
+        for cells, pixels in ((columns, width), (rows, height))
+    )
+    with torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
+        level = F.avg_pool2d(F.pad(images.float(), (0, -width % side, 0, -height % side), "replicate"), side)
+        sums = overlaps(ys, level.shape[2]) @ (level + 0.5).floor() @ overlaps(xs, level.shape[3]).T
+    return (sums * (side**2 * columns * rows / (width * height)) + 0.5).clamp(max=255).byte()
 
 
 @kernel(error_model="numpy", fastmath={"contract"})

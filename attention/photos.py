@@ -154,7 +154,8 @@ class Photos:
             return self.mT._cells(centres.flip(-1), sizes.flip(-1), rows, columns, level, dtype).mT
         channels, height, width = self.store.shape
         batch, windows, _ = sizes.shape
-        centres, sizes = (part.cpu().double().flatten(0, 1).nan_to_num(0, 1, -1) for part in (centres, sizes))
+        fetched = torch.cat([centres, sizes], 2).cpu()  # the one wait for a GPU
+        centres, sizes = fetched.double().flatten(0, 1).nan_to_num(0, 1, -1).split(2, 1)
         sizes = sizes.clamp(min=1e-9)
         scale, move, brightness = self.views.repeat_interleave(windows, 0).split(2, 1)
         sides = sizes.new_tensor([width, height])
@@ -177,14 +178,15 @@ class Photos:
         white = 255.0 if dtype == torch.uint8 else 1.0
         gains = (brightness * (white / 255) / (cells * shrink).prod(1, keepdim=True))[:, 0]
         if gains.requires_grad or edges[0].requires_grad:
-            xs, ys, gains = (part.float().to(self.device) for part in (*edges, gains))
+            xs, ys, gains = (part.float().to(self.device, non_blocking=True) for part in (*edges, gains))
+            sent = torch.from_numpy(crops).to(self.device, non_blocking=True)
             with torch.autocast(self.device.type, enabled=False):
-                sums = areas.cell_sums(torch.from_numpy(crops).to(self.device).float(), xs, ys)
+                sums = areas.cell_sums(sent.float(), xs, ys)
             means = (sums * gains[:, None, None, None]).clamp(max=1)
         else:
             means = torch.empty((len(sizes), channels, rows, columns), dtype=dtype)
             areas.fill_cells(crops, *(part.numpy() for part in (*edges, gains.abs())), white, means.numpy())
-        return means.to(self.device).unflatten(0, (batch, windows))
+        return means.to(self.device, non_blocking=True).unflatten(0, (batch, windows))
 
 
 def pixels(images: Tensor | Photos, size: tuple[int, int] | None = None) -> Tensor:
@@ -193,6 +195,8 @@ def pixels(images: Tensor | Photos, size: tuple[int, int] | None = None) -> Tens
     size = size or whole
     if isinstance(images, Tensor) and tuple(size) == whole:
         return images
+    if isinstance(images, Tensor) and not images.is_cpu:
+        return areas.shrunk_in_place(images, *size)
     return Photos.of(images).overview(WHOLE, *size, torch.uint8)
 
 

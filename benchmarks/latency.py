@@ -16,8 +16,8 @@ from glimpsegym.agents.registry import AGENTS
 from glimpsegym.envs import Scenes, TaskSpec, make_task
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import train
-from glimpsegym.runners.scoring.cost import flops
-from glimpsegym.runners.scoring.export import as_input, checked_model, open_session
+from glimpsegym.runners.scoring.cost import flops, graph_of
+from glimpsegym.runners.scoring.sessions import as_input, open_session
 
 _STEPS, _SCENES = 2000, 128
 
@@ -62,7 +62,7 @@ def _untrained(name: str, spec: TaskSpec, preset: str, **values: Any) -> Agent:
 
 def _exported(agent: Agent, scenes: Scenes) -> tuple[Callable[[], object], float]:
     """A call that reads the scenes one by one, and its FLOPs."""
-    session = open_session(checked_model(agent, scenes.images))
+    session = open_session(graph_of(agent, scenes.images))
     singles = [scenes.take(slice(row, row + 1)) for row in range(len(scenes.labels))]
     inputs = [as_input(scene.images) for scene in singles]
     return lambda: [session.run(None, given) for given in inputs], sum(flops(agent, one) for one in singles)

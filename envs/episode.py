@@ -76,7 +76,7 @@ class Episode:
         """Takes the next glimpse or, for `(batch, windows, 2)`, several as one move of the budget. Centres
         are clamped to the image, and sizes to 1 pixel .. the image."""
         self.used = self.used + ~self.done
-        self.observation = self._read(*self._clamped(centre, size))
+        self.observation = self._read(*self.clamped(centre, size))
         return self.observation
 
     def answer(self, answer: Tensor) -> Tensor:
@@ -107,7 +107,7 @@ class Episode:
         fresh, before = self.done, self.observation.window
         reward = self.answer(answer)
         self.used = self.used + ~self.done
-        self._open(fresh, torch.where(self.done[:, None], before, torch.cat(self._clamped(centre, size), 1)))
+        self._open(fresh, torch.where(self.done[:, None], before, torch.cat(self.clamped(centre, size), 1)))
         return reward
 
     def reopen(self, fresh: Tensor) -> None:
@@ -120,7 +120,7 @@ class Episode:
         self.answers = self.answers.masked_fill(fresh[:, None], self.spec.end)
         self.terminated, self.truncated = self.terminated & ~fresh, self.truncated & ~fresh
 
-    def _clamped(self, centre: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    def clamped(self, centre: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
         smallest = 1 / max(self.spec.width, self.spec.height)
         return centre.float().clamp(-1.0, 1.0), size.float().clamp(smallest, 1.0)
 

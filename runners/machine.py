@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ def choose_device(device: str) -> torch.device:
     if int(index or 0) >= torch.cuda.device_count():
         raise UsageError(
             f"device {name} is not there (torch sees {torch.cuda.device_count()} GPUs): use --device cpu"
+            + _cuda_advice()
         )
     gpus = filter(_works, [torch.device(name)]) if index else working_gpus()
     if (gpu := next(gpus, None)) is None:
@@ -42,20 +44,40 @@ def working_gpus() -> Iterator[torch.device]:
     return filter(_works, (torch.device("cuda", index) for index in range(torch.cuda.device_count())))
 
 
-@cache
-def _works(gpu: torch.device) -> bool:
+def _fault(gpu: torch.device) -> str | None:
     """torch also counts a GPU that it has no kernels for, whose driver is too old, or that is full."""
     try:
         torch.ones(2, device=gpu).sum().item()
     except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        return str(error).strip().partition("\n")[0]
+    return None
+
+
+def opens(gpu: torch.device) -> bool:
+    """Whether this process can use the GPU, which it then holds until it ends."""
+    return _fault(gpu) is None
+
+
+@cache
+def _works(gpu: torch.device) -> bool:
+    if (cause := _fault(gpu)) is not None:
         notice(f"{gpu} failed a small test, and is not used: {cause}")
-        return False
-    return True
+    return cause is None
+
+
+def _cuda_advice() -> str:
+    """PyPI's torch for Windows has no CUDA. NVIDIA's driver brings `nvidia-smi` on every system."""
+    if torch.backends.cuda.is_built() or not shutil.which("nvidia-smi"):
+        return ""
+    return (
+        "\nThis machine has an NVIDIA driver, but this torch was built without CUDA. "
+        "To use the GPU, install torch again as https://pytorch.org/get-started/locally/ says."
+    )
 
 
 def announce(devices: Iterable[torch.device], doing: str = "Training") -> None:
-    notice(f"{doing} on {', '.join(f'{one} ({_processor(one)})' for one in dict.fromkeys(devices))}.")
+    names = ", ".join(f"{one} ({_processor(one)})" for one in dict.fromkeys(devices))
+    notice(f"{doing} on {names}.{_cuda_advice()}")
 
 
 def _processor(device: torch.device) -> str:

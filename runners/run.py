@@ -28,7 +28,6 @@ from .reopening import Source, is_its_own, own_task, spec_on, task_to_score
 from .scoring import labelled, sheets
 from .scoring.cost import costs
 from .scoring.curves import curve, thresholds_of
-from .scoring.export import export
 from .scoring.metrics import Metrics, score
 from .scoring.mistakes import sheet_of_mistakes
 from .scoring.reader import Reader
@@ -259,6 +258,8 @@ class Run:
         return file
 
     def _export(self, file: Path, longest: Any) -> None:
+        from .scoring.export import export  # its libraries take seconds to import
+
         spec = self._config.spec
         if self.agent.given_boxes:
             raise UsageError(f"{self._config.agent} needs the true boxes, so it reads no new images")

@@ -19,7 +19,7 @@ from ..draws import Draws
 from ..line_augment import augment_lines
 from ..photos import read_photos
 from ..scenes import Scenes, SplitName, TaskSpec
-from ..storage import cache_folder, map_images
+from ..storage import cache_folder, cached, map_images
 from ..task import Task, batch_size
 from ..usage.errors import UsageError
 from . import copies
@@ -122,7 +122,7 @@ class OwnImages(Task):
         least = 1 if all(labels) else 2  # only a sequence has the END that an empty text consists of
         longest = max(kept.spec.max_length if kept else 1, least, *map(len, labels))
         filled = np.arange(longest + (longest > 1)) < np.array(list(map(len, labels)))[:, None]
-        self._labels = np.full(filled.shape, len(alphabet))
+        self._labels = np.full(filled.shape, len(alphabet), np.int64)
         self._labels[filled] = [symbol for label in labels for symbol in label]
         spelt = ("".join(map(alphabet.__getitem__, label)).encode(errors="replace") for label in labels)
         self._label_hashes = np.array(list(map(zlib.crc32, spelt)), np.int64)
@@ -245,9 +245,15 @@ class OwnImages(Task):
     def lengths(self) -> Tensor | None:
         if not self.spec.variety:
             return None
-        items = self.load("train")
-        batches = torch.arange(len(items.labels)).split(batch_size(self.spec))
-        return torch.cat([line_ends(self.spec.turn(items.take(rows).images)) for rows in batches])
+
+        def fill(folder: Path) -> None:
+            items = self.load("train")
+            batches = torch.arange(len(items.labels)).split(batch_size(self.spec))
+            ends = [line_ends(self.spec.turn(items.take(rows).images)) for rows in batches]
+            np.save(folder / "lengths.npy", torch.cat(ends).numpy())
+
+        lines = short_hash(repr((self.spec.direction, self._rows("train").tolist())))
+        return torch.from_numpy(np.load(cached(f"{self.cache}-lengths-{lines}", fill) / "lengths.npy"))
 
     def files(self, split: SplitName) -> list[str]:
         """The name of each of the split's scenes: its path below the data's folder, or `item N`."""

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from scipy import stats
+import scipy
 
 from ..store.chance import LEVEL, clearly_ahead
 from ..store.folder import CONFIG
@@ -24,7 +24,7 @@ def _beyond_seeds(a: Row, b: Row) -> bool:
     if all(len(set(sample)) == 1 for sample in samples):
         return samples[0][0] != samples[1][0]
     summaries = [figure for s in samples for figure in (statistics.fmean(s), statistics.stdev(s), len(s))]
-    return stats.ttest_ind_from_stats(*summaries, equal_var=False).pvalue < LEVEL  # type: ignore
+    return scipy.stats.ttest_ind_from_stats(*summaries, equal_var=False).pvalue < LEVEL  # type: ignore
 
 
 def leads(a: Row, b: Row) -> bool:

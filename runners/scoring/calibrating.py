@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -45,7 +45,9 @@ def _likeliest(loss: Callable[[np.ndarray], Tensor], spreads: Sequence[float]) -
         return float(loss(values)) + float(np.square(values / spreads).sum()) / 2
 
     limits = [(-6 * spread, 6 * spread) for spread in spreads]
-    return minimize(total, np.zeros(len(spreads)), bounds=limits, options={"eps": 1e-6}).x.tolist()
+    return scipy.optimize.minimize(
+        total, np.zeros(len(spreads)), bounds=limits, options={"eps": 1e-6}
+    ).x.tolist()
 
 
 def fit_classes(probabilities: Tensor, labels: Tensor) -> Calibration:

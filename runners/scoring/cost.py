@@ -6,7 +6,6 @@ import time
 
 import torch
 from torch import Tensor
-from torch.utils.flop_counter import FlopCounterMode
 
 from ...agents.base import Agent
 from ...attention import pixels
@@ -15,16 +14,19 @@ from ...envs.task import FrozenScenes, batch_size
 from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
 from ..machine import threads
-from .export import as_input, checked_model, open_session
 from .metrics import Metrics, Scoreboard
+from .sessions import as_input, open_session
 
 TIMED_SCENES = 32
 _TIMED_SECONDS = 0.5
 
 
 def flops(agent: Agent, scene: Scenes) -> float:
-    """Of a batch of one. The counter cannot see inside mkldnn's LSTM, nor the sensor's sums."""
-    frozen = copy.deepcopy(agent).requires_grad_(False)  # the counter trips on views of live parameters
+    """Of a batch of one, on the CPU. The counter cannot see inside cuDNN's or mkldnn's recurrent layers, nor
+    the sensor's sums."""
+    from torch.utils.flop_counter import FlopCounterMode  # it imports torch's compiler
+
+    frozen = copy.deepcopy(agent).cpu().requires_grad_(False)  # the counter trips on views of live parameters
     with (
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),  # type: ignore
         FlopCounterMode(display=False) as counter,
@@ -56,13 +58,19 @@ def latency_ms(agent: Agent, scenes: Scenes) -> float:
         return 1000 * statistics.fmean(statistics.median(once(scene) for _ in range(3)) for scene in singles)
 
 
-def onnx_ms(agent: Agent, images: Tensor) -> float | None:
+def graph_of(agent: Agent, images: Tensor) -> bytes:
+    from .export import checked_model  # its libraries take seconds to import
+
+    return checked_model(agent, images).SerializeToString()
+
+
+def onnx_ms(agent: Agent, images: Tensor, graph: bytes | None = None) -> float | None:
     """The exported graph in ONNX Runtime, on a batch of one and one thread: the mean over images of each
-    one's median time. It is None for an agent that cannot be exported."""
+    one's median time. It is None for an agent that cannot be exported. `graph` saves tracing it again."""
     if agent.given_boxes:
         return None
     try:
-        session = open_session(checked_model(agent, images))
+        session = open_session(graph or graph_of(agent, images))
     except UsageError as error:
         notice(f"No onnx_ms, as {str(error).splitlines()[0]}")
         return None

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import TypeGuard
 
 import onnx
-import onnxruntime
 import torch
 from google.protobuf.message import DecodeError
 from onnx import helper
@@ -32,6 +31,7 @@ from ...envs.own.preparing import Preparation
 from ...envs.usage.errors import UsageError, blamed_line, writing
 from ..store.folder import write_whole
 from .graphs import OUTPUTS, as_loop, over_batches, with_exits
+from .sessions import as_input, open_session
 
 _PRODUCER, _OPSET = "glimpsegym", 20
 _TOLERANCES = {"symbols": 0, "confidences": 1e-3, "boxes": 0.1, "probabilities": 1e-3}  # boxes are in pixels
@@ -118,17 +118,6 @@ def _is_ours(file: Path) -> bool:
     return False
 
 
-def open_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    """On one thread of the CPU."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-
-
-def as_input(images: Tensor) -> dict[str, object]:
-    return {"images": images.cpu().permute(0, 2, 3, 1).contiguous().numpy()}
-
-
 def checked_model(agent: Agent, images: Tensor) -> onnx.ModelProto:
     if agent.given_boxes:
         raise UsageError("this agent needs the true boxes, so it reads no new images and cannot be exported")
@@ -141,7 +130,7 @@ def checked_model(agent: Agent, images: Tensor) -> onnx.ModelProto:
             return _checked(_looped(reader.agent, images[0], list(expected)), images, expected)
     try:
         model = _model(reader, images, list(expected))
-        open_session(model)
+        open_session(model.SerializeToString())
     except Exception as error:  # tracing runs the user's code, and three libraries
         raise UsageError(
             f"this agent cannot be exported: {_cause(error)}\nIts pass must use torch operations that ONNX "
@@ -161,7 +150,7 @@ def _repeats(agent: Agent) -> TypeGuard[GlimpseAgent]:
 
 def _checked(model: onnx.ModelProto, images: Tensor, expected: dict[str, Tensor]) -> onnx.ModelProto:
     """Rounding can break a tie the other way, so an odd answer and a few looks may differ."""
-    given = map(torch.as_tensor, open_session(model).run(None, as_input(images)))
+    given = map(torch.as_tensor, open_session(model.SerializeToString()).run(None, as_input(images)))
     same = torch.stack(
         [
             ((one - other).abs() <= _TOLERANCES[name]).flatten(1).all(1)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from rapidfuzz.distance import Levenshtein
-from scipy.stats import rankdata
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -48,9 +47,10 @@ def auc(probabilities: Tensor, labels: Tensor) -> float | None:
     # In single precision, many sure answers tie at 1. The other classes' probabilities tell them apart.
     totals = probabilities.sum(1, dtype=torch.float64)
     for label in present:
-        own = (labels == label).numpy()
-        ranks, count = rankdata((probabilities[:, label] / totals).nan_to_num().numpy()), own.sum()
-        areas.append((ranks[own].mean() - (count + 1) / 2) / (len(own) - count))
+        own, given = labels == label, (probabilities[:, label] / totals).nan_to_num()
+        others = given[~own].sort().values
+        beaten = sum(torch.searchsorted(others, given[own], right=ties).sum() for ties in (False, True))
+        areas.append(int(beaten) / 2 / len(others) / int(own.sum()))  # a tie counts half
     return float(np.mean(areas))
 
 

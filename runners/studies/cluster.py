@@ -49,13 +49,13 @@ def _room(parcel: bytes, data: Files | None) -> int:
 
 
 def _work(
-    parcel: bytes, row: int, so_far: Files, data: Files | None, device: str, news: Any
+    parcel: bytes, row: int, so_far: Files, data: Files | None, device: str, sharing: int, news: Any
 ) -> tuple[Files, str | None]:
     job = _receive(parcel, data)
     with tempfile.TemporaryDirectory() as scratch:
         _put_files(so_far, Path(scratch))
         failure = job._replace(path=Path(scratch)).carry_out(
-            device, lambda status: news.put_nowait_batch([(row, status)])
+            device, lambda status: news.put_nowait_batch([(row, status)]), sharing
         )
         return _files_of(Path(scratch)), failure
 
@@ -91,8 +91,9 @@ def run_on_ray(
                 return min(ray.get(asked))
             return 1
 
+        sharing = runs_per_gpu(jobs, gpus, limit, fitting) if gpus else 1
         # Rounded down to Ray's unit, so that the shares of one GPU add up to no more than it.
-        share = 10_000 // runs_per_gpu(jobs, gpus, limit, fitting) / 10_000 if gpus else 0
+        share = 10_000 // sharing / 10_000 if gpus else 0
         notice(f"Training on the Ray cluster's {'GPUs' if gpus else 'CPUs'}.")
         work: Any = ray.remote(num_gpus=share, max_retries=_RETRIES, max_calls=1)(_work)
         waiting, running = list(enumerate(jobs)), {}
@@ -103,7 +104,7 @@ def run_on_ray(
                 try:
                     parcel = (pack(job), row, _files_of(job.path), data.get(job.task.cache))
                     sized = work.options(num_cpus=job.config.train.threads)
-                    running[sized.remote(*parcel, "cuda" if gpus else "cpu", news)] = row
+                    running[sized.remote(*parcel, "cuda" if gpus else "cpu", sharing, news)] = row
                 except Exception as error:  # pickling runs the user's code
                     failures[row] = unsent(error)
                     rows.end(row, "failed")

@@ -1,30 +1,29 @@
 """`compare`: many runs on equal terms, and their report."""
 
 import contextlib
-import heapq
+import operator
 import os
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from ...envs.task import FrozenScenes
 from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
-from ..machine import announce, threads
+from ..machine import announce
 from ..reporting.study import Study, report
-from ..run import Run
-from ..scoring import cost
-from ..store.folder import METRICS, RunFolder
+from ..store.folder import RunFolder
 from ..training.features import featured
 from ..training.progress import Rows
 from . import DEFAULT_AGENTS
 from .cluster import run_on_ray
+from .forecast import lengths, span, without_data
 from .jobs import Job
 from .planning import Agents, Tasks, plan
-from .pool import run_locally
-from .sharing import devices_of, slots, trial_stepper
+from .pool import Worker, run_locally
+from .sharing import devices_of, slots
+from .timing import time_runs, with_tracing
 
 
 def compare(
@@ -47,24 +46,35 @@ def compare(
     Finished runs are skipped, and unfinished ones resumed. A run that fails is named in the study's
     `failures`, and does not stop the rest.
     """
-    here = devices_of("cpu" if ray else device, devices, jobs)  # refuses a wrong device before any work
-    folder, planned = plan(
-        tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings
-    )
-    pending = [job for job in planned if not RunFolder(job.path).finished]
-    if skipped := len(planned) - len(pending):
-        notice(f"{skipped} of {len(planned)} runs are finished already.")
+    on_gpu = not ray and torch.cuda.device_count() > 0 and list(devices or [device]) != ["cpu"]
+    with _aside(on_gpu) as call:  # a wrong device is refused before any work
+        here = call(_usable, "cpu" if ray else device, devices, jobs)
+        folder, planned = plan(
+            tasks,
+            agents,
+            seeds=seeds,
+            steps=steps,
+            minutes=minutes,
+            out=out,
+            preset=preset,
+            settings=settings,
+        )
+        planned = with_tracing(planned)
+        pending = [job for job in planned if not RunFolder(job.path).finished]
+        if skipped := len(planned) - len(pending):
+            notice(f"{skipped} of {len(planned)} runs are finished already.")
+        places = call(_prepare, pending, here, jobs) if pending and not ray else []
     failures = {}
     try:
         if pending:
-            places = [] if ray else _prepare(pending, here, jobs)
             with Rows([job.title for job in pending]) as rows:
                 if ray:
                     outcomes = run_on_ray(pending, ray, device, jobs, rows)
                 else:
-                    outcomes = run_locally(pending, places, rows)
+                    outcomes = run_locally(pending, places, rows, partial(_forecast, pending))
             failures = {job.title: outcome for job, outcome in zip(pending, outcomes, strict=True) if outcome}
-        failures |= _time(planned, "auto" if ray else str(here[0]))
+        with _aside(on_gpu) as call:
+            failures |= call(time_runs, planned, "auto" if ray else here[0])
     except KeyboardInterrupt:
         notice("Stopped. The same command goes on from here.")
         raise
@@ -75,9 +85,24 @@ def compare(
     return report(folder, failures)
 
 
-def _prepare(jobs: Sequence[Job], devices: Sequence[torch.device], limit: int | None) -> list[str]:
+@contextlib.contextmanager
+def _aside(on_gpu: bool) -> Iterator[Callable[..., Any]]:
+    """Gives a way to call functions that may use a GPU, in a process that then ends. This one would hold the
+    GPU for as long as it lives, and one in exclusive mode would admit no worker."""
+    with contextlib.closing(Worker()) as worker:
+        yield worker.call if on_gpu else operator.call
+
+
+def _usable(device: str, devices: Sequence[str] | None, limit: int | None) -> list[str]:
+    return list(map(str, devices_of(device, devices, limit)))
+
+
+def _prepare(jobs: Sequence[Job], names: Sequence[str], limit: int | None) -> list[str]:
     """Fills the caches and fetches the backbones here, with their progress in view, before the workers
     would queue for them. Returns each worker's device."""
+    devices = list(map(torch.device, names))
+    for job in jobs:
+        job.code.install()
     for task in {id(job.task): job.task for job in jobs}.values():
         for split in ("val", "test"):
             task.load(split)
@@ -91,33 +116,16 @@ def _prepare(jobs: Sequence[Job], devices: Sequence[torch.device], limit: int | 
     return slots(devices, limit, jobs)
 
 
-def _time(jobs: Sequence[Job], device: str) -> dict[str, str]:
-    """Latency is measured last, and here: on one machine, with no training running. The seeds of a row
-    share one exported graph's time. Returns why any run could not be timed."""
-    records, failures = [], {}
-    for job in jobs:
-        with contextlib.suppress(UsageError):  # it failed, or the report will name it as damaged
-            records.append((job, RunFolder(job.path).record()))
-    exported = {
-        job.config.identity: record.test.get("onnx_ms")
-        for job, record in records
-        if record.test["latency_ms"] is not None
-    }
-    for job, record in records:
-        if record.test["latency_ms"] is not None:
-            continue
-        try:
-            agent = Run(job.path, device).agent
-            scenes = cost.timed_scenes(FrozenScenes(job.task, "test", job.config.train.test_scenes))
-            if job.config.identity not in exported:
-                notice(f"Timing {job.title}...")
-                exported[job.config.identity] = cost.onnx_ms(agent, scenes.images)
-            times = {"latency_ms": cost.latency_ms(agent, scenes), "onnx_ms": exported[job.config.identity]}
-            record.test.update(times)
-            RunFolder(job.path).write(METRICS, record)
-        except Exception as error:  # it runs the user's code
-            failures[job.title] = f"it could not be timed: {error}"
-    return failures
+def _forecast(jobs: Sequence[Job], worker: Worker, place: str, workers: int) -> None:
+    with contextlib.suppress(UsageError, OSError):  # the job itself will say why it fails
+        seconds = worker.call(lengths, jobs, place) if jobs[0].config.steps else lengths(jobs, place)
+        notice(
+            f"Expect about {span(seconds, workers) / 60:.1f} min of training, {workers} at a time, "
+            "and scoring on top."
+        )
+        if not any(job.leaves_state for job in jobs):
+            return
+    worker.close()
 
 
 class DryRun(NamedTuple):
@@ -141,30 +149,12 @@ def dry_run(
     devices: Sequence[str] | None = None,
     jobs: int | None = None,
 ) -> DryRun:
-    """What `compare` would train. With `steps`, it times a few steps of each variant."""
-    _, planned = plan(
-        tasks, agents, seeds=seeds, steps=steps, minutes=minutes, out=out, preset=preset, settings=settings
-    )
-    places = slots(devices_of(device, devices, jobs), jobs, planned)
-    variants = {job.config.identity: job for job in planned if not RunFolder(job.path).finished}
-    seconds = {recipe: _seconds(job, torch.device(places[0])) for recipe, job in variants.items()}
-    runs = [
-        (job.title, 0.0 if RunFolder(job.path).finished else seconds[job.config.identity]) for job in planned
-    ]
-    workers = [0.0] * len(places)
-    for _, length in runs:
-        heapq.heapreplace(workers, workers[0] + length)
-    return DryRun(runs, max(workers))
-
-
-def _seconds(job: Job, device: torch.device) -> float:
-    config = job.config
-    if not config.steps:
-        return 60 * (config.minutes or 0)
-    with threads(config.train.threads), torch.random.fork_rng(devices=[]):
-        stepper = trial_stepper(job, device)
-        float(stepper(0.5)["loss"])
-        start = time.perf_counter()
-        for _ in range(3):
-            float(stepper(0.5)["loss"])
-    return config.steps * (time.perf_counter() - start) / 3
+    """What `compare` would train. With `steps`, it times a few steps of each variant. A built-in task's
+    data is neither fetched nor cached."""
+    budget = {"seeds": seeds, "steps": steps, "minutes": minutes}
+    _, planned = plan(tasks, agents, **budget, out=out, preset=preset, settings=settings, dry=True)
+    pending = [without_data(job) for job in planned if not RunFolder(job.path).finished]
+    places = slots(devices_of(device, devices, jobs), jobs, pending or planned[:1])
+    seconds = dict(zip((job.path for job in pending), lengths(pending, places[0]), strict=True))
+    runs = [(job.title, seconds.get(job.path, 0.0)) for job in planned]
+    return DryRun(runs, span(seconds.values(), len(places)))

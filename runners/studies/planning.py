@@ -12,11 +12,12 @@ import torch
 from ...agents.base import Agent
 from ...agents.recipes import recipe_of
 from ...agents.registry import AGENTS
-from ...envs.registry import make_task
+from ...envs.registry import TASKS, make_task
 from ...envs.task import Task
 from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError, unknown
 from ..plugins import UserCode
+from ..reporting.reading import run_folders
 from ..reporting.study import check_outputs
 from ..store.config import RunConfig, agent_name, check_budget, configure, split_overrides, with_settings
 from ..store.folder import RunFolder, slug
@@ -66,9 +67,11 @@ def plan(
     out: str | os.PathLike[str] | None,
     preset: str,
     settings: Mapping[str, Any] | None,
+    dry: bool = False,
 ) -> tuple[Path, list[Job]]:
     """The study's folder and its jobs. A job's folder is named by its content, so a changed setting,
-    changed data or changed code can never be mistaken for a run that is already there."""
+    changed data or changed code can never be mistaken for a run that is already there. A `dry` plan opens
+    no built-in task's data."""
     check_budget(steps, minutes)
     tasks = [tasks] if isinstance(tasks, str | os.PathLike | Task) else list(tasks)
     usual, shared = agents == DEFAULT_AGENTS, dict(settings or {})
@@ -114,7 +117,10 @@ def plan(
     check_outputs(folder)
     for line in dict.fromkeys(f"On {c.task_title}, {c.agent} takes {c.defaults}." for _, c, _ in drafts):
         notice(line)
-    fingerprints = {key: introduce(task) for key, task in made.items()}
+    fingerprints = {
+        key: _recorded(folder, task) if dry and TASKS.built_in(task.name) else introduce(task)
+        for key, task in made.items()
+    }
     jobs: dict[Path, Job] = {}
     codes = [UserCode.of(config.user_classes(made[key])) for _, config, key in drafts]
     for seed, ((variant, config, key), code) in itertools.product(
@@ -126,6 +132,17 @@ def plan(
         title += f" on {config.task_title}" * (len(tasks) > 1) + f", seed {seed}" * (seeds > 1)
         jobs.setdefault(path, Job(title, path, config, code, made[key]))
     return folder, list(jobs.values())
+
+
+def _recorded(folder: Path, task: Task) -> str:
+    """The fingerprint that a run in `folder` has noted for this built-in task, if there is one."""
+    wanted = task.name, task.settings.model_dump(mode="json"), task.spec, f"v{task.version}"
+    for run in run_folders(folder):
+        with contextlib.suppress(UsageError):
+            config = run.config()
+            if (config.task, config.task_settings, config.spec, config.fingerprint.split("-")[0]) == wanted:
+                return config.fingerprint
+    return ""
 
 
 def _refuse_unknown(settings: Mapping[str, Any], known: Iterable[set[str]]) -> None:

@@ -1,4 +1,4 @@
-"""Runs jobs on this machine, each in a process of its own.
+"""Runs jobs on this machine, in a process for each place.
 
 The processes are plain `python -m` children, not `multiprocessing`'s, which would import the user's
 script again and need a main guard.
@@ -7,78 +7,132 @@ script again and need a main guard.
 import contextlib
 import json
 import os
+import pickle
 import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
+
+import torch
 
 from ...envs.usage.errors import UsageError
+from ..machine import opens
 from ..plugins import pack
-from ..training.loop import Status, Watcher
-from ..training.progress import Rows
+from ..training.progress import Rows, Status, Watcher
 from .jobs import Job
 
 
 def unsent(error: Exception) -> str:
-    """Why a job never reached a worker."""
+    """Why a job never reached a worker, or never came back."""
     if isinstance(error, UsageError):
         return str(error)
     return f"it could not be handed to a worker ({type(error).__name__}: {error})"
 
 
-def run_locally(jobs: Sequence[Job], places: Sequence[str], rows: Rows) -> list[str | None]:
-    """Why each job failed, or None. If this is interrupted, the workers save and end first."""
-    free: queue.SimpleQueue[str] = queue.SimpleQueue()
-    for place in places:
-        free.put(place)
-    stopping = threading.Event()
+class Worker:
+    """A process that starts with its first errand, and again after `close`. Importing torch takes seconds, so
+    one process serves many errands."""
 
-    def run(row: int) -> str | None:
-        job, place = jobs[row], free.get()
+    def __init__(self, threads: int = 1, stopping: threading.Event | None = None) -> None:
+        self._threads, self._stopping = threads, stopping or threading.Event()
+        self._process: subprocess.Popen | None = None
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.run(lambda _: function(*arguments), lambda _: None)
+
+    def run(self, errand: Callable[[Watcher], Any], watch: Watcher) -> Any:
+        """The errand's result, by way of JSON. If it fails, this raises a `UsageError`."""
+        parcel = pickle.dumps(pack(errand))
+        process = self._process = self._process or self._start()
+        assert process.stdin and process.stdout
+        with contextlib.suppress(OSError):  # if it has died, its exit code says so below
+            process.stdin.write(parcel)
+            process.stdin.flush()
+        for line in process.stdout:  # it sends a pulse several times a second, and stops once nobody reads it
+            message = json.loads(line) if line.startswith(b"{") else {}  # Python's start-up may print too
+            if "result" in message:
+                return message["result"]
+            if "failure" in message or self._stopping.is_set():
+                raise UsageError(message.get("failure", "it was stopped"))
+            if "status" in message:
+                watch(Status(*message["status"]))
+        raise UsageError(
+            f"its process ended early, with code {process.wait()}; run the command again to resume it"
+        )
+
+    def _start(self) -> subprocess.Popen:
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-            "OMP_NUM_THREADS": str(job.config.train.threads),
+            "OMP_NUM_THREADS": str(self._threads),
         }
-        command = [sys.executable, "-m", f"{__package__}.worker"]
-        try:
-            parcel = pack((job, place))
-            with subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=environment,
-                start_new_session=True,
-            ) as worker:
-                failure = _follow(worker, parcel, partial(rows.update, row), stopping)
-        except Exception as error:  # pickling runs the user's code, and the system may refuse a process
-            failure = unsent(error)
-        finally:
-            free.put(place)
-        rows.end(row, "done" if not failure else "stopped" if stopping.is_set() else "failed")
-        return failure
+        return subprocess.Popen(
+            [sys.executable, "-m", f"{__package__}.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=environment,
+            start_new_session=True,
+        )
 
-    with ThreadPoolExecutor(len(places)) as pool:
+    def close(self) -> None:
+        """It returns once the process has saved its work and ended."""
+        if self._process:
+            with contextlib.suppress(OSError), self._process:
+                self._process = None
+
+
+def run_locally(
+    jobs: Sequence[Job],
+    places: Sequence[str],
+    rows: Rows,
+    first: Callable[[Worker, str, int], None] | None = None,
+) -> list[str | None]:
+    """Why each job failed, or None. If this is interrupted, the workers save and end first. Before its jobs,
+    one worker is lent to `first`, with its place and the number of workers."""
+    waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for row in range(len(jobs)):
+        waiting.put(row)
+    stopping, threads = threading.Event(), max(job.config.train.threads for job in jobs)
+    workers = [(Worker(threads, stopping), place) for place in places[: len(jobs)]]
+    failures: list[str | None] = [None] * len(jobs)
+
+    def serve(worker: Worker, place: str, sharing: int) -> None:
+        with contextlib.closing(worker), contextlib.suppress(queue.Empty):
+            if first and worker is workers[0][0]:
+                first(worker, place, len(workers))
+            while not stopping.is_set():
+                job = jobs[row := waiting.get_nowait()]
+                try:
+                    errand = partial(job.carry_out, place, sharing=sharing)
+                    failures[row] = worker.run(errand, partial(rows.update, row))
+                except Exception as error:  # pickling runs the user's code; the system may refuse a process
+                    failures[row] = unsent(error)
+                if failures[row] or job.leaves_state:
+                    worker.close()
+                rows.end(row, "done" if not failures[row] else "stopped" if stopping.is_set() else "failed")
+
+    with ThreadPoolExecutor(len(workers)) as pool:
         try:
-            return list(pool.map(run, range(len(jobs))))
+            admitted = list(pool.map(_admitted, *zip(*workers, strict=True)))
+            # If there is none, each job says why it fails.
+            workers = [one for one, fine in zip(workers, admitted, strict=True) if fine] or workers[:1]
+            sharing = [sum(place == other != "cpu" for _, other in workers) or 1 for _, place in workers]
+            list(pool.map(serve, *zip(*workers, strict=True), sharing))
         finally:
             stopping.set()
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.shutdown()
+            for worker, _ in workers:
+                worker.close()
+    return failures
 
 
-def _follow(worker: subprocess.Popen, parcel: bytes, watch: Watcher, stopping: threading.Event) -> str | None:
-    """The worker sends a pulse several times a second, and stops once nobody reads it."""
-    assert worker.stdin and worker.stdout
-    with contextlib.suppress(OSError), worker.stdin:  # if it has died, its exit code says so below
-        worker.stdin.write(parcel)
-    for line in worker.stdout:
-        message = json.loads(line) if line.startswith(b"{") else {}  # Python's start-up may print too
-        if "failure" in message:
-            return message["failure"]
-        if stopping.is_set():
-            return "it was stopped"
-        if "status" in message:
-            watch(Status(*message["status"]))
-    return f"its process ended early, with code {worker.wait()}; run the command again to resume it"
+def _admitted(worker: Worker, place: str) -> bool:
+    """A GPU in exclusive mode admits only the first process that asks."""
+    with contextlib.suppress(UsageError, OSError):
+        if place == "cpu" or worker.call(opens, torch.device(place)):
+            return True
+    worker.close()
+    return False

@@ -9,7 +9,6 @@ import torch
 
 from ...envs.stream import SceneStream
 from ...envs.task import FrozenScenes
-from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
 from ..machine import choose_device, cores, working_gpus
 from ..training.features import with_features
@@ -38,20 +37,24 @@ def slots(devices: Sequence[torch.device], limit: int | None, jobs: Sequence[Job
     gpus = [one for one in devices if one.type == "cuda"]
     each = 0
     if gpus:
+        if limit and not all(job.config.steps for job in jobs):
+            limit = min(limit, max(workers, len(gpus)))  # a timed run has cores of its own
         each = runs_per_gpu(jobs, len(gpus), limit, lambda: min(workers // len(gpus), room(jobs, gpus)))
     places = [[str(one)] * (each if one in gpus else workers) for one in devices]
     return list(filter(None, chain(*zip_longest(*places))))[:limit]
 
 
 def runs_per_gpu(jobs: Sequence[Job], gpus: int, limit: int | None, fitting: Callable[[], int]) -> int:
-    """`limit` is `--jobs`. Without it, `fitting` is asked how many a GPU has room for."""
+    """`limit` is `--jobs`. Without it, `fitting` is asked how many a GPU has room for. Small steps are bound
+    by the launching of kernels, so a GPU serves several runs at once."""
     if len(jobs) <= gpus:
         return 1
-    if not all(job.config.steps for job in jobs):
-        if (limit or 0) > gpus:
-            notice("Timed runs keep a GPU each, so that their minutes are equal: give --steps to share one.")
-        return 1
-    return -(-limit // gpus) if limit else max(1, min(_MOST_PER_GPU, fitting()))
+    most = -(-limit // gpus) if limit else max(1, min(_MOST_PER_GPU, fitting()))
+    if all(job.config.steps for job in jobs):
+        return most
+    # Minutes are equal only if every run has as many beside it, to the end of the study.
+    most = max(1, limit // gpus) if limit else most
+    return max(each for each in range(1, most + 1) if each == 1 or len(jobs) % (each * gpus) == 0)
 
 
 def room(jobs: Sequence[Job], gpus: Sequence[torch.device]) -> int:

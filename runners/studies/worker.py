@@ -1,6 +1,7 @@
-"""A local worker: takes one job on stdin, reports on stdout, and ends when its parent stops listening."""
+"""A local worker: takes errands on stdin, reports on stdout, and ends when its parent stops listening."""
 
 import _thread
+import gc
 import json
 import os
 import pickle
@@ -10,12 +11,17 @@ import threading
 import time
 import traceback
 
+from ...envs.usage.collecting import seldom_collecting
+from ...envs.usage.errors import UsageError
+
 _PULSE = 0.2  # seconds
 
 
 def main() -> None:
-    channel, turn = os.fdopen(os.dup(1), "w"), threading.Lock()
-    os.dup2(2, 1)  # whatever a plug-in prints stays out of the channel
+    errands, channel, turn = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w"), threading.Lock()
+    # Whatever a plug-in reads or prints stays out of those two.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     sys.stdout = sys.stderr
 
     def send(**message: object) -> bool:
@@ -36,12 +42,18 @@ def main() -> None:
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background parent passes it on as ignored
     try:
-        parcel = sys.stdin.buffer.read()
         threading.Thread(target=end_with_parent, daemon=True).start()
-        job, device = pickle.loads(parcel)
-        send(failure=job.carry_out(device, lambda status: send(status=status)))
+        with seldom_collecting():
+            while errands.peek(1):
+                errand = pickle.loads(pickle.load(errands))
+                if not send(result=errand(lambda status: send(status=status))):
+                    break
+                del errand
+                gc.collect()  # a finished run's networks refer to each other
     except KeyboardInterrupt:
         pass
+    except UsageError as error:
+        send(failure=str(error))
     except BaseException:
         send(failure=traceback.format_exc(limit=-3).strip())
     finally:

@@ -4,9 +4,8 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,32 +26,25 @@ from . import checkpoint
 from .checkpoint import Tally
 from .feed import open_stream
 from .finish import FULL, QUICK, TALLY, finish, scenes_of
+from .progress import Status, Watcher
 from .step import Stepper
 
 _TICK = 0.5  # seconds between looks at the loss
 _LOGGED = ("sequence_accuracy", "character_accuracy", "cer", "balanced_accuracy", "auc", "iou", "on_target")
 
 
-class Status(NamedTuple):
-    """What a progress bar shows."""
-
-    share: float
-    step: int
-    seconds_left: float | None
-    labels: float | None = None
-    """The share of whole labels right at the last validation."""
-    characters: float | None = None
-    """The share of characters, where labels have several."""
-
-
-Watcher = Callable[[Status], None]
-
-
 def complete(
-    folder: RunFolder, config: RunConfig, task: Task, device: torch.device, watch: Watcher, timed: bool
+    folder: RunFolder,
+    config: RunConfig,
+    task: Task,
+    device: torch.device,
+    watch: Watcher,
+    timed: bool,
+    sharing: int = 1,
 ) -> None:
     """Trains the run in a locked `folder` from wherever it stands, and scores it. Weights that were
-    once written are final. torch's threads and generators are as they were afterwards."""
+    once written are final. torch's threads and generators are as they were afterwards. `sharing` is
+    the number of runs on its GPU."""
     keep_freed_memory()
     gpus = [device] if device.type == "cuda" else []
     with (
@@ -62,17 +54,19 @@ def complete(
     ):
         torch.manual_seed(config.seed)
         if not folder.has(WEIGHTS):
-            trainer = Trainer(folder, config, task, device)
+            trainer = Trainer(folder, config, task, device, sharing)
             with no_denormals():
                 trainer.fit(watch)
-            watch(trainer.status()._replace(seconds_left=None))
+            watch(trainer.status()._replace(doing="scoring"))
             trainer.keep_best()
             del trainer  # with its optimiser, and its data on the GPU
         finish(folder, config, task, device, timed)
 
 
 class Trainer:
-    def __init__(self, folder: RunFolder, config: RunConfig, task: Task, device: torch.device) -> None:
+    def __init__(
+        self, folder: RunFolder, config: RunConfig, task: Task, device: torch.device, sharing: int = 1
+    ) -> None:
         self.folder, self.config, self.task = folder, config, task
         self.agent, resumed = config.build_agent(), folder.has(CHECKPOINT)
         if not resumed:
@@ -87,10 +81,15 @@ class Trainer:
         if self.tally.step and not self.tally.machines:
             self.tally.machines = [config.hardware]
         self.hardware = hardware(device)
+        if sharing > 1 and not config.steps:  # its minutes then buy fewer steps
+            self.hardware += f", shared equally by {sharing} runs"
 
     def status(self) -> Status:
         tally, share = self.tally, min(self.share, 1)
-        status = Status(share, tally.step, tally.seconds * (1 / share - 1) if share else None)
+        left = int(tally.seconds * (1 / share - 1)) if share else None
+        status = Status(
+            share, tally.step, "starting" if left is None else f"{left // 60}:{left % 60:02} left"
+        )
         if not tally.history:
             return status
         last = tally.history[-1]

@@ -1,12 +1,27 @@
 """A live row per run, on stderr. Where that is not a terminal, a line now and then."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
 from ...envs.usage.console import notice, stderr
-from .loop import Status
+
+
+class Status(NamedTuple):
+    """What a progress bar shows."""
+
+    share: float
+    step: int
+    doing: str
+    """The time that is left of training, or what comes after it."""
+    labels: float | None = None
+    """The share of whole labels right at the last validation."""
+    characters: float | None = None
+    """The share of characters, where labels have several."""
+
+
+Watcher = Callable[[Status], None]
 
 
 class Rows:
@@ -45,8 +60,7 @@ class Rows:
             ]
         elif status.labels is not None:
             parts.append(f"validation {status.labels:.1%} of labels")
-        left = status.seconds_left
-        parts.append("scoring" if left is None else f"{int(left) // 60}:{int(left) % 60:02} left")
+        parts.append(status.doing)
         self._progress.update(self._rows[row], completed=status.share, text=", ".join(parts), visible=True)
         if not self._live and int(4 * status.share) > self._quarters[row]:
             self._quarters[row] = int(4 * status.share)

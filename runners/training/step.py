@@ -1,4 +1,4 @@
-"""One training step: scenes, rollout, loss and optimiser, with no wait for the host."""
+"""One training step: scenes, rollout, loss and optimiser."""
 
 from collections.abc import Callable
 
@@ -62,7 +62,8 @@ class Stepper:
         if settings.compile:  # methods alone, so that the module and its saved keys stay as they are
             for name in agent.passes:
                 setattr(agent, name, torch.compile(getattr(agent, name), dynamic=False))
-        fixed = stream.resident and not hasattr(agent, "teacher")  # whose steps are of two kinds
+        # The host chooses between a teacher's steps and its pupil's, and a graph would repeat the first kind.
+        fixed = stream.resident and not hasattr(agent, "teacher")
         self._capturing = settings.capture and self.device.type == "cuda" and fixed
         if settings.capture and not self._capturing:
             notice("train.capture is off: it needs a GPU that holds all the training data, and no teacher.")

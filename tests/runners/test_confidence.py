@@ -15,8 +15,8 @@ from glimpsegym.envs import TaskSpec, UsageError, from_tensors, make_task
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import Prediction, Predictions, load, resume, train
 from glimpsegym.runners.scoring import calibrating
-from glimpsegym.runners.scoring.export import as_input
 from glimpsegym.runners.scoring.metrics import score
+from glimpsegym.runners.scoring.sessions import as_input
 from glimpsegym.runners.store.verdicts import per_class
 
 

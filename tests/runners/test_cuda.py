@@ -2,10 +2,13 @@ import pytest
 import torch
 
 from glimpsegym.agents.registry import AGENTS
+from glimpsegym.attention import pixels
 from glimpsegym.envs import make_task
 from glimpsegym.envs.stream import SceneStream
-from glimpsegym.runners import load, train
+from glimpsegym.runners import compare, load, train
+from glimpsegym.runners.scoring.cost import flops
 from glimpsegym.runners.store.config import TrainSettings
+from glimpsegym.runners.store.folder import RunFolder
 from glimpsegym.runners.training.step import Stepper
 
 pytestmark = pytest.mark.cuda
@@ -68,3 +71,36 @@ def test_each_replay_draws_new_scenes_and_actions(marks):
     assert torch.equal(first["images"], again["images"]) and not torch.equal(
         first["centres"], again["centres"]
     )
+
+
+def test_a_recurrent_layer_costs_the_same_flops_as_on_the_cpu():
+    task = make_task("captcha", scenes=8)
+    ctc, scene = AGENTS.find("ctc"), task.load("test").take(slice(1))
+    agent = ctc.build(task.spec, ctc.configure(task.spec, "small", {"hidden": 32})[0])
+    assert flops(agent, scene) == flops(agent.cuda(), scene)
+
+
+def test_a_shrunk_batch_stays_on_the_gpu():
+    images = torch.randint(256, (2, 3, 65, 101), dtype=torch.uint8, device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        small = pixels(images, (33, 21))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert (small.cpu().int() - pixels(images.cpu(), (33, 21))).abs().max() <= 1
+
+
+def test_scoring_ignores_the_users_choice_of_tf32(marks):
+    agent, scenes = stepper("cnn", marks).agent, marks.load("test").take(slice(16))
+    exact = agent.trace(scenes).confidences
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert torch.equal(agent.trace(scenes).confidences, exact)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_timed_runs_that_share_a_gpu_record_the_same_hardware(marks, tmp_path):
+    study = compare(marks, "cnn,soft", minutes=0.02, out=tmp_path, device="cuda:0", jobs=2)
+    first, second = (RunFolder(tmp_path / result["run"]).record().machines for result in study.results)
+    assert first == second and not study.failures

@@ -21,7 +21,8 @@ from glimpsegym.envs import TaskSpec, UsageError
 from glimpsegym.envs.own.preparing import FORMAT_1, Preparation
 from glimpsegym.runners import load_plugin, train
 from glimpsegym.runners.scoring import cost
-from glimpsegym.runners.scoring.export import OUTPUTS, as_input, checked_model, export, open_session
+from glimpsegym.runners.scoring.export import OUTPUTS, checked_model, export
+from glimpsegym.runners.scoring.sessions import as_input, open_session
 
 CLASSES = TaskSpec(40, 32, 3, ("cat", "dog", "élan"), (9, 9))
 PHOTOS = replace(CLASSES, width=640, height=400, symbol=(24, 24), native=True)
@@ -109,7 +110,7 @@ def test_a_pool_moves_past_a_norm_only_where_that_changes_nothing(scale):
     model = checked_model(agent.eval(), images)
     kinds = [node.op_type for node in model.graph.node[0].attribute[0].g.node]
     assert (kinds.index("Relu") < kinds.index("MaxPool")) == (scale > 0)
-    given = open_session(model).run(["confidences"], as_input(images))[0]
+    given = open_session(model.SerializeToString()).run(["confidences"], as_input(images))[0]
     torch.testing.assert_close(torch.from_numpy(given), agent(images).confidences)
 
 
@@ -132,7 +133,9 @@ def test_a_graph_stops_after_any_look_and_then_does_no_more(name, spec, tmp_path
     trace, model = agent(images), checked_model(agent, images)
     assert trace.used.bincount().tolist() == [0, 0, 6, 7, 7]
     onnx.checker.check_model(model, full_check=True)
-    for output, given in zip(OUTPUTS, open_session(model).run(None, as_input(images)), strict=True):
+    for output, given in zip(
+        OUTPUTS, open_session(model.SerializeToString()).run(None, as_input(images)), strict=True
+    ):
         torch.testing.assert_close(torch.from_numpy(given), getattr(trace, output))
 
     def convolutions_run(row):
@@ -166,7 +169,9 @@ def test_the_looks_at_a_text_are_one_loop_however_long_it_may_be(name, direction
     model, trace = checked_model(agent, images), agent.see(images)
     kinds = [node.op_type for node in model.graph.node[0].attribute[0].g.node]
     assert kinds.count("Loop") == 1 and kinds.count("Conv") < 12 and trace.used.max() > 3
-    for output, given in zip(OUTPUTS, open_session(model).run(None, as_input(images)), strict=False):
+    for output, given in zip(
+        OUTPUTS, open_session(model.SerializeToString()).run(None, as_input(images)), strict=False
+    ):
         torch.testing.assert_close(torch.from_numpy(given), getattr(trace, output), atol=1e-3, rtol=1e-4)
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import secrets
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from filelock import FileLock
 
 from glimpsegym.agents.cnn import Cnn
 from glimpsegym.envs.drawing import to_picture
+from glimpsegym.envs.registry import TASKS
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import compare, dry_run
 from glimpsegym.runners.plugins import pack
@@ -22,7 +24,7 @@ from glimpsegym.runners.store.config import with_settings
 from glimpsegym.runners.store.folder import RunFolder
 from glimpsegym.runners.studies import comparing
 from glimpsegym.runners.studies.planning import plan, variants
-from glimpsegym.runners.studies.pool import run_locally
+from glimpsegym.runners.studies.pool import Worker, run_locally
 from glimpsegym.runners.training.progress import Rows
 
 TINY = {"task.scenes": 16, "train.batch_size": 4}
@@ -90,6 +92,8 @@ def test_a_study_grows_and_skips_what_is_finished(tmp_path):
     written = weights.stat().st_mtime_ns
     study = compare("captcha", "scout", seeds=2, steps=2, settings=TINY, out=tmp_path, device="cpu")
     assert weights.stat().st_mtime_ns == written
+    listed = dry_run("captcha", "scout", seeds=3, steps=2, settings=TINY, out=tmp_path).runs
+    assert [seconds > 0 for _, seconds in listed] == [False, False, True]
     assert [(r["agent"], r["task"], r["seed"]) for r in study.results] == [
         ("scout", "captcha", 0),
         ("scout", "captcha", 1),
@@ -107,21 +111,25 @@ def in_process(monkeypatch):
         return [job.carry_out("cpu", lambda _: None) for job in jobs]
 
     monkeypatch.setattr(comparing, "run_locally", run)
+    monkeypatch.setattr(cost, "graph_of", lambda *_: b"")
     monkeypatch.setattr(comparing, "report", lambda folder, failures: failures)
 
 
 def test_a_row_is_exported_once_when_all_training_is_over(in_process, marks, tmp_path, monkeypatch):
-    finished = []
+    finished, traced = [], []
 
-    def onnx_ms(agent, images):
+    def onnx_ms(agent, images, graph):
+        assert graph == b"traced"
         finished.append(len(list(tmp_path.glob("*/metrics.json"))))
         return 0.5 if isinstance(agent, Cnn) else None
 
     monkeypatch.setattr(cost, "onnx_ms", onnx_ms)
+    monkeypatch.setattr(cost, "graph_of", lambda *_: traced.append(1) or b"traced")
     for seeds in (1, 2):
         assert not compare(marks, "cnn,crop", seeds=seeds, steps=1, settings=FEW, out=tmp_path, device="cpu")
     times = [RunFolder(run).record().test["onnx_ms"] for run in sorted(tmp_path.iterdir())]
     assert finished == [2, 2] and times == [0.5, 0.5, None, None]
+    assert len(traced) == 2 and not list(tmp_path.glob("*/*.onnx"))
 
 
 def test_damaged_runs_do_not_stop_a_study(in_process, marks, tmp_path):
@@ -136,9 +144,36 @@ def test_damaged_runs_do_not_stop_a_study(in_process, marks, tmp_path):
     assert RunFolder(max(tmp_path.iterdir())).record().test["latency_ms"] > 0
 
 
-def errand(carry_out):
+def errand(carry_out, leaves_state=False):
     """A job that needs no torch."""
-    return SimpleNamespace(carry_out=carry_out, config=SimpleNamespace(train=SimpleNamespace(threads=1)))
+    config = SimpleNamespace(train=SimpleNamespace(threads=1))
+    return SimpleNamespace(carry_out=carry_out, config=config, leaves_state=leaves_state)
+
+
+def test_a_process_serves_the_next_run_unless_it_has_run_a_users_code(tmp_path):
+    def note(name):
+        return lambda *_, **__: (tmp_path / name).write_text(str(os.getpid())) and None
+
+    run_locally([errand(note("a")), errand(note("b"), True), errand(note("c"))], ["cpu"], Rows("abc"))
+    first, users, last = ((tmp_path / name).read_text() for name in "abc")
+    assert first == users != last
+
+
+def test_a_study_says_how_long_it_will_take(capsys):
+    jobs = plan(
+        "captcha", "soft,ram,cnn", seeds=1, steps=None, minutes=2, out="x", preset="small", settings=TINY
+    )[1]
+    comparing._forecast(jobs, Worker(), "cpu", 2)
+    assert "about 4.0 min of training" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("task", [name for name in TASKS if TASKS.built_in(name)])
+def test_a_dry_run_of_a_built_in_task_writes_nothing(task, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLIMPSEGYM_DATA", str(tmp_path / "data"))
+    (run,), seconds = dry_run(
+        task, "scout", steps=9, out=tmp_path / "study", settings={"train.batch_size": 2}
+    )
+    assert run == ("scout", seconds) and seconds > 0 and not list(tmp_path.iterdir())
 
 
 def test_a_job_that_cannot_be_sent_started_or_ended_fails_alone(monkeypatch):
@@ -150,7 +185,12 @@ def test_a_job_that_cannot_be_sent_started_or_ended_fails_alone(monkeypatch):
         return start(*arguments, **keywords)
 
     monkeypatch.setattr(subprocess, "Popen", refused_once)
-    jobs = [errand(threading.Lock()), errand(print), errand(lambda *_: os._exit(3)), errand(lambda *_: None)]
+    jobs = [
+        errand(partial(print, threading.Lock())),
+        errand(print),
+        errand(lambda *_, **__: os._exit(3)),
+        errand(lambda *_, **__: None),
+    ]
     unsent, unstarted, dead, fine = run_locally(jobs, ["cpu"], Rows("abcd"))
     assert (
         "cannot be sent" in unsent and "too many processes" in unstarted and "code 3" in dead and fine is None
@@ -168,8 +208,8 @@ def test_a_worker_leaves_stdin_and_stops_once_its_parent_no_longer_listens(tmp_p
 
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-m", "glimpsegym.runners.studies.worker"], **pipes) as worker:
-        worker.stdin.write(pack((errand(wait), "cpu")))
-        worker.stdin.close()
+        worker.stdin.write(pickle.dumps(pack(wait)))
+        worker.stdin.flush()
         assert worker.stderr.readline().strip() == b"''"
         assert [worker.stdout.readline() for _ in range(2)] == [b"{}\n"] * 2 and worker.poll() is None
         worker.stdout.close()

@@ -22,8 +22,8 @@ from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import load, resume, train
 from glimpsegym.runners.store.folder import CHECKPOINT, RunFolder
 from glimpsegym.runners.training import loop
-from glimpsegym.runners.training.loop import Status, Trainer
-from glimpsegym.runners.training.progress import Rows
+from glimpsegym.runners.training.loop import Trainer
+from glimpsegym.runners.training.progress import Rows, Status
 from glimpsegym.runners.training.step import Stepper
 
 QUICK = {"train.batch_size": 4, "train.test_scenes": 4}
@@ -299,8 +299,8 @@ def test_a_resumed_run_names_all_its_machines_and_is_initialised_once(marks, tmp
 
 def test_progress_says_what_its_accuracy_is_of(capsys):
     with Rows(["text", "classes"]) as rows:
-        rows.update(0, Status(0.5, 7, 60, labels=0.25, characters=0.75))
-        rows.update(1, Status(0.5, 7, 60, labels=0.25))
+        rows.update(0, Status(0.5, 7, "1:00 left", labels=0.25, characters=0.75))
+        rows.update(1, Status(0.5, 7, "1:00 left", labels=0.25))
     text, classes = capsys.readouterr().err.splitlines()
     assert "75.0% of characters, 25.0% of whole labels" in text and "25.0% of labels" in classes
 
