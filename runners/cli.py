@@ -1,6 +1,8 @@
 """The command line. Each command parses, calls one library function and prints. Torch is imported only
 by the commands that need it."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -10,6 +12,7 @@ from typing import Annotated
 import typer
 
 from .. import runners
+from ..envs.usage.collecting import seldom_collecting
 from ..envs.usage.console import notice, printable
 from ..envs.usage.errors import UsageError, out_of_memory
 from .printing import (
@@ -341,8 +344,10 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a label need not fit the console's code page
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    atexit.register(gc.freeze)  # or Python takes a second to walk torch's objects once more
     try:
-        app()
+        with seldom_collecting():
+            app()
     except (UsageError, OSError) as error:
         notice(f"error: {error}")
         sys.exit(1)
