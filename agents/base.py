@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Protocol, Self, get_args
 
 import torch
 from torch import Tensor, nn
@@ -54,6 +54,21 @@ class Trace:
     def own_confidences(self) -> Tensor:
         """What an answer may depend on, since calibration changes none."""
         return self.confidences if self.uncalibrated is None else self.uncalibrated
+
+
+class Progress(Protocol):
+    """How far a pass of several turns has come."""
+
+    @property
+    def done(self) -> Tensor:
+        """`(batch,)`: which images have their answer."""
+        ...
+
+    def carried(self) -> Any:
+        """All that the next turn, and the answers, take from the turns so far, in nested tuples."""
+        ...
+
+    def trace(self) -> Trace: ...
 
 
 class Agent(nn.Module):
@@ -174,7 +189,16 @@ class Agent(nn.Module):
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         """One deterministic pass over uint8 images. `boxes` come only if `given_boxes`."""
-        raise NotImplementedError
+        progress = None
+        for progress in self.exit_points(images, boxes):
+            if all_done(progress.done):
+                break
+        assert progress
+        return progress.trace()
+
+    def exit_points(self, images: Tensor, boxes: Tensor | None = None) -> Iterator[Progress]:
+        """In place of `forward`, for a pass of like turns that may end after any. It exports as a loop."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `forward`")
 
     def receive(self, scenes: Scenes) -> Scenes:
         """A task's scenes as `loss` and `update` take them."""

@@ -12,7 +12,7 @@ from ..attention import Sensor
 from ..envs.episode import Episode, Observation
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.errors import UsageError
-from .base import Agent, Trace, all_done
+from .base import Agent, Trace
 from .heads import Head
 from .parts import Move, Pointer, TwoLayers
 from .parts.norms import HeldNorm, holding_statistics
@@ -167,14 +167,6 @@ class GlimpseAgent(Agent):
             if due or self.stop_policy:
                 log.state = state
                 yield log
-
-    def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
-        log = None
-        for log in self.exit_points(images, boxes):
-            if all_done(log.episode.done):
-                break
-        assert log
-        return log.trace()
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
         return self.learner.loss(scenes)

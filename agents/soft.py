@@ -22,7 +22,7 @@ from ..attention import (
 )
 from ..envs.scenes import Scenes, TaskSpec
 from ..envs.usage.settings import Extent, Kernels, Layers, Widths
-from .base import ImageAgent, Trace, all_done, masked_mean, reading_loss
+from .base import ImageAgent, Trace, masked_mean, reading_loss
 from .parts import Placer, View, ViewSettings, convolutions, shrunk, surprise, view_of, whitened
 from .recipes import Preset, backbone_recipe, image_recipe, line_recipe
 
@@ -46,6 +46,40 @@ class Reading(NamedTuple):
     """`(batch, steps, rows, columns)`."""
     windows: Tensor | None
     """`(batch, steps, 4)`."""
+
+
+class Transcript:
+    """What has been read of some images so far."""
+
+    def __init__(self, agent: "Soft", images: Tensor, features: Features) -> None:
+        self.agent, self.images, self.values_read = agent, images, features.early.values
+        self.slot = torch.zeros_like(self.values_read)
+        self.done, self.logits, self.windows = self.slot.bool(), None, None
+        self.log_maps: list[Tensor] = []
+        self.state: Any = None
+
+    def add(self, reading: Reading, state: Any) -> None:
+        spec = self.agent.spec
+        here = (torch.arange(spec.slots, device=self.slot.device) == self.slot[:, None])[..., None]
+        self.logits = torch.where(here, reading.logits, 0 if self.logits is None else self.logits)
+        if reading.windows is not None:
+            self.windows = torch.where(here, reading.windows, 0 if self.windows is None else self.windows)
+        self.slot, self.state = self.slot + 1, state
+        self.done = self.done | (reading.logits[:, 0].argmax(1) == spec.end) | (self.slot == spec.slots)
+        self.log_maps.append(reading.log_maps)
+
+    def carried(self) -> Any:
+        return self.state, self.slot, self.done, self.logits, self.windows
+
+    def trace(self) -> Trace:
+        agent, spec, maps = self.agent, self.agent.spec, torch.cat(self.log_maps, 1).exp()
+        columns = maps.shape[3]
+        if agent.settings.trim:
+            columns = max(columns, shrunk(spec.width, [agent.stride[0]]))
+        maps = F.pad(maps, (0, columns - maps.shape[3], 0, 0, 0, spec.slots - maps.shape[1]))
+        found = None if self.windows is None else to_boxes(self.windows, spec.width, spec.height)
+        assert self.logits is not None
+        return agent.answer(self.images, self.logits, boxes=found, maps=maps, values_read=self.values_read)
 
 
 class Soft(ImageAgent):
@@ -177,22 +211,13 @@ class Soft(ImageAgent):
             prior = F.interpolate(prior[:, None], last.shape[2:], mode="bilinear")[:, 0]
         return Features(early, view, prior)
 
-    def read(self, features: Features, slots: int | None = None) -> Reading:
-        """The readings of so many `slots` or, without, until each image has given END."""
-        early, attended = features.early, self.attend(features)
-        if slots:  # the heads feed nothing back, so they run once over all slots
-            contexts, log_maps = zip(*islice(attended, slots), strict=True)
-            return self.heads(early, torch.stack(contexts, 1), torch.stack(log_maps, 1))
-        steps, ended = [], False
-        for context, log_map in attended:
-            steps.append(self.heads(early, context[:, None], log_map[:, None]))
-            if all_done(ended := ended | (steps[-1].logits[:, 0].argmax(1) == self.spec.end)):
-                break
-        joined: Any = (None if part[0] is None else torch.cat(part, 1) for part in zip(*steps, strict=True))
-        return Reading(*joined)
+    def read(self, features: Features, slots: int) -> Reading:
+        """For training. The heads feed nothing back, so they run once over all slots."""
+        contexts, log_maps, _ = zip(*islice(self.attend(features), slots), strict=True)
+        return self.heads(features.early, torch.stack(contexts, 1), torch.stack(log_maps, 1))
 
-    def attend(self, extracted: Features) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each slot's attended features and log attention map."""
+    def attend(self, extracted: Features) -> Iterator[tuple[Tensor, Tensor, Any]]:
+        """Each slot's attended features and log attention map, and all that the next slot takes from it."""
         features, standing = extracted.last.pixels.permute(0, 2, 3, 1), extracted.prior
         if (unread := extracted.last.unread()) is not None:
             standing = _UNREAD * unread[:, None] + (0 if standing is None else standing)
@@ -203,14 +228,15 @@ class Soft(ImageAgent):
             keys = keys + self.position(torch.stack([x, y], -1))
         state = tuple(self.start.expand(-1, batch, -1))
         last = None
-        for slot in range(self.spec.slots):
+        for _ in range(self.spec.slots):
             shift, prior = self.after(last, keys) if self.location else (0.0, 0.0)
             log_map = self.attention(keys + shift, state[0], prior if standing is None else prior + standing)
             weights = log_map.clamp(min=-40).exp()
             context = (weights.flatten(1)[:, None] @ features.flatten(1, 2))[:, 0]
-            yield context, log_map
-            if self.lstm and slot + 1 < self.spec.slots:
-                state, last = self.lstm(context, state), weights.sum(1)
+            last = weights.sum(1)
+            yield context, log_map, (state, context, last)
+            if self.lstm:
+                state = self.lstm(context, state)
 
     def after(self, last: Tensor | None, keys: Tensor) -> tuple[Tensor, Tensor]:
         """What the last map's column sums add to the keys, and a prior that is a bump one pitch on.
@@ -291,12 +317,9 @@ class Soft(ImageAgent):
         attention = F.kl_div(log_maps.flatten(2), mask, reduction="none", log_target=True).sum(2)
         return {"box": masked_mean(box, boxed), "attention": masked_mean(attention, boxed)}
 
-    def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
-        spec, features = self.spec, self.extract(images)
-        logits, log_maps, windows = self.read(features)
-        columns = log_maps.shape[3]
-        if self.settings.trim:
-            columns = max(columns, shrunk(spec.width, [self.stride[0]]))
-        maps = F.pad(log_maps.exp(), (0, columns - log_maps.shape[3], 0, 0, 0, spec.slots - logits.shape[1]))
-        found = None if windows is None else to_boxes(windows, spec.width, spec.height)
-        return self.answer(images, logits, boxes=found, maps=maps, values_read=features.early.values)
+    def exit_points(self, images: Tensor, boxes: Tensor | None = None) -> Iterator[Transcript]:
+        features = self.extract(images)
+        transcript = Transcript(self, images, features)
+        for context, log_map, state in self.attend(features):
+            transcript.add(self.heads(features.early, context[:, None], log_map[:, None]), state)
+            yield transcript

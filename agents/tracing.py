@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ..attention import to_boxes
 from ..envs.episode import Episode, Observation
@@ -24,7 +23,12 @@ class TraceLog:
         self.confidences = torch.ones_like(episode.answers, dtype=torch.float32)
         self.deciding = self.confidences.new_zeros((*episode.answers.shape, 4))
         self.beliefs: Tensor | None = None
-        self.supports: list[Tensor] = []
+        self.supported: tuple[Tensor, Tensor] | None = None
+        """For each class, the most support that a look has given it, and that look's window."""
+
+    @property
+    def done(self) -> Tensor:
+        return self.episode.done
 
     def answer(self, answer: Tensor, beliefs: Tensor | None = None, support: Tensor | None = None) -> None:
         """Call it once after each move. Without `beliefs`, the classes' probabilities, the agent has no
@@ -39,14 +43,10 @@ class TraceLog:
         self.values_read = self.values_read + episode.observation.glimpse[0].numel() * ~episode.done
         window = seen[0].window
         if support is not None and guess is not None and not episode.spec.sequence:
-            self.supports.append(support)
-            best = torch.stack([one.gather(1, guess[:, None]) for one in self.supports], 1).argmax(1, True)
-            windows = torch.stack([*(one.window for one in self.seen[1:]), window], 1)
-            window = windows.gather(1, best.expand(-1, 1, 4))[:, 0]
-        if self.box:
-            window = torch.stack(
-                [*window[:, :2].unbind(1), *(torch.full_like(window[:, 0], side) for side in self.box)], 1
-            )
+            most, windows = self.supported or (torch.full_like(support, -torch.inf), window[:, None])
+            windows = torch.where((support > most)[..., None], window[:, None], windows)
+            self.supported = support.maximum(most), windows
+            window = windows.gather(1, guess[:, None, None].expand(-1, 1, 4))[:, 0]
         self.deciding = torch.where(pending[..., None], window[:, None], self.deciding)
         episode.answer(answer)
         guesses = episode.answers
@@ -61,20 +61,23 @@ class TraceLog:
         self.guesses += [guesses] * len(seen)
         self.certainties += [certainty] * len(seen)
 
-    def carried(self) -> list[Tensor]:
-        """All that the next look, and the answers, take from the looks so far."""
+    def carried(self) -> Any:
         episode = self.episode
         ending = episode.said, episode.used, episode.answers, episode.terminated, episode.truncated
-        leaves = tree_leaves((self.state, episode.observation, ending, self.confidences, self.deciding))
-        return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        answers = self.confidences, self.deciding, self.beliefs, self.supported
+        return self.state, episode.observation, ending, answers
 
     def trace(self) -> Trace:
         size = self.episode.spec.width, self.episode.spec.height
+        deciding = self.deciding
+        if self.box:
+            sides = [(deciding[..., 2:3] > 0) * side for side in self.box]
+            deciding = torch.cat([deciding[..., :2], *sides], 2)
         return Trace(
             self.episode.answers,
             self.confidences,
             self.values_read,
-            boxes=to_boxes(self.deciding, *size),
+            boxes=to_boxes(deciding, *size),
             windows=to_boxes(torch.stack([seen.window for seen in self.seen], 1), *size),
             used=self.used,
             glimpses=[seen.glimpse for seen in self.seen],

@@ -32,7 +32,10 @@ class Traced:
             return (sums / area[..., None, None, None]).flatten(1, 2)
         down = _weights(centre, sizes, 1, rows, self._height, 1 / 255)
         across = _weights(centre, sizes, 0, columns, self._width, 1)
-        return (down @ self._floats @ across.mT).flatten(1, 2)
+        if self._width <= self._height:  # the longer side is averaged first
+            return (down @ self._floats @ across.mT).flatten(1, 2)
+        lines = self._floats.flatten(2, 3) @ across[:, :, 0].mT
+        return (down @ lines.unflatten(2, (self._channels, -1))).flatten(1, 2)
 
     def overview(self, window: Window, columns: int, rows: int, dtype: torch.dtype = torch.float32) -> Tensor:
         x, y, w, h = window

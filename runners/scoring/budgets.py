@@ -43,8 +43,9 @@ class _StopIfSure:
     thresholds: tuple[float, ...]
 
     def __call__(self, logits: Tensor, features: Tensor, state: Any, left: float) -> Tensor:
-        look = round((1 - left) * (len(self.thresholds) + 1))
-        return (logits.softmax(-1).amax(-1) >= self.thresholds[look - 1]).float()
+        certainty, bars = logits.softmax(-1).amax(-1), logits.new_tensor([NEVER, *self.thresholds, 0])
+        look = torch.full_like(certainty, (1 - left) * (len(self.thresholds) + 1)).round().long()
+        return (certainty >= bars[look]).float()
 
 
 def stopping_places(agent: Agent) -> int:

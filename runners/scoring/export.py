@@ -13,9 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from importlib import metadata
 from io import StringIO
-from itertools import islice
 from pathlib import Path
-from typing import TypeGuard
 
 import onnx
 import torch
@@ -23,18 +21,22 @@ from google.protobuf.message import DecodeError
 from onnx import helper
 from onnxscript import optimizer
 from torch import Tensor, nn
+from torch.fx import config
 
-from ...agents.base import Agent, Trace
+from ...agents.base import Agent
 from ...agents.glimpse import GlimpseAgent
 from ...agents.parts.norms import HeldNorm
 from ...envs.own.preparing import Preparation
+from ...envs.usage.collecting import seldom_collecting
 from ...envs.usage.errors import UsageError, blamed_line, writing
 from ..store.folder import write_whole
-from .graphs import OUTPUTS, as_loop, over_batches, with_exits
+from .graphs import as_loop, outputs_of, over_batches, with_exits, with_own_weights
 from .sessions import as_input, open_session
+from .turns import TwoTurns, most_turns
 
 _PRODUCER, _OPSET = "glimpsegym", 20
 _TOLERANCES = {"symbols": 0, "confidences": 1e-3, "boxes": 0.1, "probabilities": 1e-3}  # boxes are in pixels
+_FEW_TURNS = 3  # so few are traced as quickly one by one, and then run faster than a loop
 _MOST_EXITS = 24  # each is a graph within a graph, and protobuf allows only so many
 
 
@@ -52,11 +54,7 @@ class _OneImage(nn.Module):
         return tuple(self.outputs(image).values())
 
     def outputs(self, image: Tensor) -> dict[str, Tensor]:
-        return _outputs(self.agent.see(image.permute(2, 0, 1)[None]))
-
-
-def _outputs(trace: Trace) -> dict[str, Tensor]:
-    return {name: output[0] for name in OUTPUTS if (output := getattr(trace, name)) is not None}
+        return outputs_of(self.agent.see(image.permute(2, 0, 1)[None]))
 
 
 class _WithExits(_OneImage):
@@ -70,23 +68,8 @@ class _WithExits(_OneImage):
         logs = agent.exit_points(agent.spec.turn(image.permute(2, 0, 1)[None]))
         for look, log in enumerate(logs, 1):
             if look % math.ceil(last / _MOST_EXITS) == 0 or look == last:
-                outputs += [*_outputs(agent.for_the_task(log.trace())).values(), log.episode.done[0]]
+                outputs += [*outputs_of(agent.for_the_task(log.trace())).values(), log.done[0]]
         return tuple(output.clone() for output in outputs)
-
-
-class _TwoLooks(_OneImage):
-    """After the first look and then after the second: whether to go on, `OUTPUTS`, and whatever else that
-    look changed. The difference between the two is one turn of a loop."""
-
-    agent: GlimpseAgent
-
-    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        agent, given, carried = self.agent, [], []
-        for log in islice(agent.exit_points(agent.spec.turn(image.permute(2, 0, 1)[None])), 2):
-            given.append([~log.episode.done[0], *_outputs(agent.for_the_task(log.trace())).values()])
-            carried.append(log.carried())
-        changed = {id(old): (old, new) for old, new in zip(*carried, strict=True) if old is not new}.values()
-        return *given[0], *(old for old, _ in changed), *given[1], *(new.clone() for _, new in changed)
 
 
 def _pool_last(block: nn.Sequential) -> None:
@@ -99,8 +82,7 @@ def _pool_last(block: nn.Sequential) -> None:
 
 def export(agent: Agent, preparation: Preparation, file: Path, check_images: Tensor) -> None:
     """Writes the file, if it reads `check_images` `(batch, channels, height, width)` as the agent does."""
-    if file.exists() and not _is_ours(file):
-        raise UsageError(f"{file} is not a file that export wrote: choose another --out")
+    check_target(file)
     model = checked_model(agent, check_images)
     steps = preparation.model_dump(mode="json") | {"direction": agent.spec.direction}
     notes = {"alphabet": agent.spec.alphabet, "preparation": steps}
@@ -110,6 +92,11 @@ def export(agent: Agent, preparation: Preparation, file: Path, check_images: Ten
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
     write_whole(file, model.SerializeToString())
+
+
+def check_target(file: Path) -> None:
+    if file.exists() and not _is_ours(file):
+        raise UsageError(f"{file} is not a file that export wrote: choose another --out")
 
 
 def _is_ours(file: Path) -> bool:
@@ -125,8 +112,8 @@ def checked_model(agent: Agent, images: Tensor) -> onnx.ModelProto:
     with torch.no_grad():
         rows = [reader.outputs(image.permute(1, 2, 0)) for image in images]
     expected = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
-    if _repeats(reader.agent):
-        with suppress(Exception):  # a plug-in's looks may differ in ways that its settings do not show
+    if most_turns(reader.agent) > _FEW_TURNS:
+        with suppress(Exception):  # a plug-in's turns may differ in ways that a loop cannot follow
             return _checked(_looped(reader.agent, images[0], list(expected)), images, expected)
     try:
         model = _model(reader, images, list(expected))
@@ -137,15 +124,6 @@ def checked_model(agent: Agent, images: Tensor) -> onnx.ModelProto:
             "has, and no `if` or loop that depends on the pixels."
         ) from error
     return _checked(model, images, expected)
-
-
-def _repeats(agent: Agent) -> TypeGuard[GlimpseAgent]:
-    """Whether every look after the first is the same computation, as on a text with one look a symbol."""
-    if not (isinstance(agent, GlimpseAgent) and agent.spec.sequence and agent.settings.glimpses == 1):
-        return False
-    return all(
-        getattr(type(agent), name) is getattr(GlimpseAgent, name) for name in ("forward", "exit_points")
-    )
 
 
 def _checked(model: onnx.ModelProto, images: Tensor, expected: dict[str, Tensor]) -> onnx.ModelProto:
@@ -166,14 +144,14 @@ def _checked(model: onnx.ModelProto, images: Tensor, expected: dict[str, Tensor]
     return model
 
 
-def _looped(agent: GlimpseAgent, image: Tensor, names: list[str]) -> onnx.ModelProto:
-    """Two looks are traced, however many there are. The optimiser waits until they are a loop, since it would
-    take what the first look gives for constants."""
-    traced = _traced(_TwoLooks(agent), image.permute(1, 2, 0).contiguous(), optimise=False)
+def _looped(agent: Agent, image: Tensor, names: list[str]) -> onnx.ModelProto:
+    """Two turns are traced, however many there are. The optimiser waits until they are a loop, since it would
+    take what the first turn gives for constants."""
+    image = image.permute(1, 2, 0).contiguous()
+    traced = _traced(TwoTurns(agent, image), image, optimise=False)
+    model = _batched(traced, as_loop(traced.graph, len(names), most_turns(agent) - 1), names)
     with _quiet():
-        return optimizer.optimize(
-            _batched(traced, as_loop(traced.graph, len(names), agent.budget - 2), names)
-        )
+        return with_own_weights(optimizer.optimize(model))
 
 
 def _model(reader: _OneImage, images: Tensor, names: list[str]) -> onnx.ModelProto:
@@ -196,8 +174,8 @@ def _batched(whole: onnx.ModelProto, body: onnx.GraphProto, names: list[str]) ->
     )
 
 
-def _traced(reader: _OneImage, image: Tensor, optimise: bool = True) -> onnx.ModelProto:
-    with _quiet():
+def _traced(reader: nn.Module, image: Tensor, optimise: bool = True) -> onnx.ModelProto:
+    with _quiet(), _without_stack_traces():
         traced = torch.export.export(reader, (image,), strict=False)
         for node in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
             if node.meta["val"].is_floating_point():  # the exporter fails on bounds such as (0.01, 1)
@@ -217,10 +195,19 @@ def _quiet() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable()
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()), seldom_collecting():
             yield
     finally:
         logging.disable(before)
+
+
+@contextmanager
+def _without_stack_traces() -> Iterator[None]:
+    before, config.do_not_emit_stack_traces = config.do_not_emit_stack_traces, True
+    try:
+        yield
+    finally:
+        config.do_not_emit_stack_traces = before
 
 
 def _cause(error: BaseException) -> str:

@@ -12,16 +12,20 @@ import pytest
 import torch
 from PIL import Image
 
-from glimpsegym.agents import GlimpseAgent, ImageAgent
+from glimpsegym.agents import ImageAgent
 from glimpsegym.agents.checks import random_scenes
 from glimpsegym.agents.confidence import Calibration
 from glimpsegym.agents.parts import convolutions
+from glimpsegym.agents.ram import Ram
 from glimpsegym.agents.registry import AGENTS
+from glimpsegym.agents.scout import Scout
 from glimpsegym.envs import TaskSpec, UsageError
 from glimpsegym.envs.own.preparing import FORMAT_1, Preparation
 from glimpsegym.runners import load_plugin, train
 from glimpsegym.runners.scoring import cost
-from glimpsegym.runners.scoring.export import OUTPUTS, checked_model, export
+from glimpsegym.runners.scoring.budgets import with_thresholds
+from glimpsegym.runners.scoring.export import checked_model, export
+from glimpsegym.runners.scoring.graphs import OUTPUTS
 from glimpsegym.runners.scoring.sessions import as_input, open_session
 
 CLASSES = TaskSpec(40, 32, 3, ("cat", "dog", "élan"), (9, 9))
@@ -153,26 +157,69 @@ def test_a_graph_stops_after_any_look_and_then_does_no_more(name, spec, tmp_path
 @pytest.mark.parametrize(
     ("name", "direction"),
     [
-        ("scout", "ltr"),
-        *(pytest.param(*case, marks=pytest.mark.slow) for case in [("ram", "rtl"), ("cram", "ltr")]),
+        ("soft", "ltr"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [("scout", "ltr"), ("ram", "rtl"), ("cram", "ltr"), ("dram", "ltr")]
+        ),
     ],
 )
-def test_the_looks_at_a_text_are_one_loop_however_long_it_may_be(name, direction):
+def test_the_symbols_of_a_text_are_one_loop_however_long_it_may_be(name, direction):
     spec = replace(TEXT, width=240, max_length=20, direction=direction)
     cls, images = AGENTS.find(name), random_scenes(spec, 8).images
-    agent = cls.build(spec, cls.configure(spec, "small", {})[0]).eval().requires_grad_(False)
+    values = {"glimpses": 2} if name == "dram" else {}
+    agent = cls.build(spec, cls.configure(spec, "small", values)[0]).eval().requires_grad_(False)
     agent.calibration = Calibration()  # an untrained agent's text has a tiny probability, which must survive
     if name == "scout":
         images[4:, ..., 100:] = 0  # a walk ends sooner on these
-    else:
-        agent.classifier.deep[-1].bias[spec.end] = -9  # so that it takes every look
+    else:  # so that it takes every turn
+        agent.classifier.register_forward_hook(
+            lambda _, __, logits: logits - 9 * (torch.arange(5) == spec.end)
+        )
     model, trace = checked_model(agent, images), agent.see(images)
     kinds = [node.op_type for node in model.graph.node[0].attribute[0].g.node]
-    assert kinds.count("Loop") == 1 and kinds.count("Conv") < 12 and trace.used.max() > 3
+    assert kinds.count("Loop") == 1 and kinds.count("Conv") < 20 and (trace.confidences[:, 3] < 1).any()
     for output, given in zip(
         OUTPUTS, open_session(model.SerializeToString()).run(None, as_input(images)), strict=False
     ):
         torch.testing.assert_close(torch.from_numpy(given), getattr(trace, output), atol=1e-3, rtol=1e-4)
+
+
+class Tiring(Scout):
+    """Its looks differ by a number in its state, which a loop cannot follow."""
+
+    def step(self, seen, state):
+        features, state = super().step(seen, state)
+        return features * 0.5 ** (state.looks > 2), state
+
+
+@pytest.mark.parametrize(
+    ("cls", "spec", "values", "loops"),
+    [
+        (Scout, CLASSES, {}, 1),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [(Scout, PHOTOS, {}, 1), (Ram, CLASSES, {"price": 0.01}, 1), (Tiring, CLASSES, {}, 0)]
+        ),
+    ],
+)
+def test_many_looks_at_one_symbol_are_a_loop_that_stops_after_any(cls, spec, values, loops):
+    images = torch.randint(256, (24, 3, spec.height, spec.width), dtype=torch.uint8)
+    agent = cls.build(spec, cls.configure(spec, "small", values | {"glimpses": 5})[0]).eval()
+    for weights in agent.classifier.requires_grad_(False).parameters():  # so that scenes differ in certainty
+        weights.normal_(std=0.1)
+    if values:
+        agent.stop_policy.sureness[0].weight.data[:, 2] *= 9  # so that the looks that are left decide
+    else:
+        sure = agent(images).certainties[:, 1:-1]
+        agent = with_thresholds(agent, (sure.quantile(0.85, 0) + 1e-5).tolist())
+    trace, model = agent.requires_grad_(False)(images), checked_model(agent, images)
+    assert values or (len(trace.used.unique()) > 2 and trace.used.max() == 6)
+    assert [node.op_type for node in model.graph.node[0].attribute[0].g.node].count("Loop") == loops
+    onnx.checker.check_model(model, full_check=True)
+    given = open_session(model.SerializeToString()).run(None, as_input(images))
+    for output, one in zip(OUTPUTS, given, strict=True):
+        torch.testing.assert_close(torch.from_numpy(one), getattr(trace, output), atol=1e-3, rtol=1e-4)
 
 
 def test_an_agent_that_branches_on_pixels_is_told_where_and_gets_no_time(exporting, tmp_path, capfd):
@@ -268,9 +315,8 @@ def test_a_pass_that_ends_early_gives_what_the_whole_schedule_does(name, monkeyp
     agent = cls.build(TEXT, cls.configure(TEXT, "small", {})[0]).eval()
     agent.classifier.register_forward_hook(lambda _, __, logits: logits + 4 * (torch.arange(5) == TEXT.end))
     early = agent(images)
-    monkeypatch.setattr(
-        sys.modules[(GlimpseAgent if name == "ram" else cls).__module__], "all_done", lambda _: False
-    )
+    for module in ("base", "draw"):
+        monkeypatch.setattr(f"glimpsegym.agents.{module}.all_done", lambda _: False)
     whole = agent(images)
     assert (early.symbols == TEXT.end).all()
     for output in OUTPUTS:
