@@ -38,7 +38,7 @@ class Task:
         self.settings = settings
 
     def load(self, split: SplitName) -> Scenes:
-        """The split's stored items, on the CPU. They may be memory-mapped."""
+        """The split's stored items, on the CPU. They may be memory-mapped, or made by `take`."""
         raise NotImplementedError
 
     def compose(self, items: Scenes, rows: Tensor, draws: Draws, training: bool) -> Scenes:

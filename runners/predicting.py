@@ -16,7 +16,7 @@ from ..envs.own.images import READ_ERRORS, find_images, passed_over, reason, tal
 from ..envs.own.preparing import Prepared
 from ..envs.scenes import TaskSpec
 from ..envs.task import batch_size
-from ..envs.usage.console import notice, printable
+from ..envs.usage.console import counted, notice, printable
 from ..envs.usage.errors import UsageError
 from .scoring.pictures import found_boxes
 from .scoring.reader import Reader
@@ -130,7 +130,7 @@ class Reading:
             )
 
     def predictions(self) -> Predictions:
-        found, waiting = [], self.prepared(self.sources)
+        found, waiting = [], counted(self.prepared(self.sources), "Reading the images")
         while batch := list(islice(waiting, batch_size(self.reader.bounds.spec))):
             answers = {}
             for places, replay in self.reader.replays([(image, spec) for _, image, spec in batch]):

@@ -19,7 +19,7 @@ from ..envs.own.task import OwnImages
 from ..envs.registry import TASKS
 from ..envs.scenes import TaskSpec
 from ..envs.task import FrozenScenes, Task
-from ..envs.usage.console import notice
+from ..envs.usage.console import notice, waiting
 from ..envs.usage.errors import UsageError, writing
 from .adjusting import Adjust, Recall, adjustment
 from .machine import choose_device, threads
@@ -140,11 +140,12 @@ class Run:
         with self._working("scoring"), threads(self._config.train.threads):
             agent, scenes = self._on(task, values)
             lines, points = self._new_lines(task, scenes), None
-            board = labelled.score_lines(self._reader, lines, scenes) if lines else score(agent, scenes)
-            if with_curve and not lines:
-                recorded = self.metrics.get("curve") if self._folder.finished else None
-                points = curve(agent, scenes, board, thresholds_of(recorded or []))
-            metrics = board.metrics() | costs(agent, scenes, board, timed=True) | board.tables()
+            with waiting(f"Scoring {len(scenes):,} scenes, and timing the agent"):
+                board = labelled.score_lines(self._reader, lines, scenes) if lines else score(agent, scenes)
+                if with_curve and not lines:
+                    recorded = self.metrics.get("curve") if self._folder.finished else None
+                    points = curve(agent, scenes, board, thresholds_of(recorded or []))
+                metrics = board.metrics() | costs(agent, scenes, board, timed=True) | board.tables()
         for caution in board.cautions():
             notice(caution)
         return metrics | {"curve": points}
@@ -258,7 +259,7 @@ class Run:
         return file
 
     def _export(self, file: Path, longest: Any) -> None:
-        from .scoring.export import export  # its libraries take seconds to import
+        from .scoring.export import check_target, export  # its libraries take seconds to import
 
         spec = self._config.spec
         if self.agent.given_boxes:
@@ -267,7 +268,9 @@ class Run:
             images = pixels(self._replay().scenes.images, (spec.width, spec.height))
             if longest is not None:
                 spec, images = self._room_for(longest, images)
-            export(self._reader.agent_for(spec), self._reader.bounds.limits_in(spec), file, images)
+            check_target(file)
+            with waiting("Tracing the agent for ONNX"):
+                export(self._reader.agent_for(spec), self._reader.bounds.limits_in(spec), file, images)
 
     def _room_for(self, lines: Any, scenes: torch.Tensor) -> tuple[TaskSpec, torch.Tensor]:
         """The spec in which `predict` reads the longest of `lines`, and the run's `scenes` padded to it."""

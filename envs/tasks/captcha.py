@@ -7,19 +7,24 @@ the pitch that six have, and shorter labels leave its right end empty.
 """
 
 import string
-from functools import cache
-from itertools import accumulate
+from functools import cache, partial
+from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
+import torch
 from captcha.image import DEFAULT_FONTS
 from PIL import Image, ImageDraw, ImageFont
 from pydantic import Field, model_validator
+from torch.nn import functional as F
 
 from ...attention.compiling import kernel
+from ..painted import Painted
 from ..scenes import Scenes, SplitName, TaskSpec
-from ..storage import Item, cached_scenes
+from ..storage import cached
 from ..task import Task
+from ..usage.console import progress
 from .tuning import evenly_set
 
 ALPHABET = tuple(string.ascii_lowercase + string.ascii_uppercase + string.digits)
@@ -68,12 +73,22 @@ class Captcha(Task):
             self.settings.min_length,
             self.spec.max_length,
         )
-        random = np.random.RandomState([list(_SCENES).index(split), low, high])  # its stream never changes
-        return cached_scenes(
-            f"captcha-v{self.version}-{low}to{high}-{split}-{count}",
-            self.spec,
-            lambda: (count, (_draw(random, low, high) for _ in range(count))),
-        )
+        name = f"captcha-v{self.version}-{low}to{high}-{split}-{count}-plans"
+
+        def fill(folder: Path) -> None:
+            random = np.random.RandomState(
+                [list(_SCENES).index(split), low, high]
+            )  # its stream never changes
+            plans = np.zeros(count, _plan_type(high))
+            for plan in progress(plans, count, f"Preparing the {split} scenes of captcha, once"):
+                _choose(plan, random, low, high)
+            np.save(folder / "plans.npy", plans)
+
+        plans = np.asarray(np.load(cached(name, fill) / "plans.npy", mmap_mode="r"))
+        glyphs = F.pad(torch.tensor(plans["glyphs"]), (0, 0, 0, 1))  # END's slot
+        labels = glyphs[..., 0].long().where(glyphs[..., 4] > 0, self.spec.end)
+        shape = torch.Size((count, 3, _HEIGHT, self.spec.width))
+        return Scenes(Painted(shape, partial(_draw, plans)), labels, glyphs[..., 2:].float())  # type: ignore
 
 
 def _width(length: int) -> int:
@@ -94,8 +109,7 @@ def _upright(symbol: int) -> Image.Image:
 @cache  # about 100 MB once full
 def _resized(symbol: int, degrees: int, width: int) -> np.ndarray:
     glyph = _glyph(symbol, degrees)
-    size = width, round(glyph.height * _HEIGHT / _CANVAS_HEIGHT)
-    return _array(glyph.resize(size, Image.Resampling.BILINEAR))
+    return _array(glyph.resize((width, _shrunk(glyph.height)), Image.Resampling.BILINEAR))
 
 
 @cache
@@ -104,41 +118,64 @@ def _glyph(symbol: int, degrees: int) -> Image.Image:
     return mask.crop(mask.getbbox())
 
 
-def _draw(random: np.random.RandomState, shortest: int, longest: int) -> Item:
-    length, width = random.randint(shortest, longest + 1), _width(longest)
+def _plan_type(longest: int) -> np.dtype:
+    """All that chance decides of a scene, in a thirtieth of its pixels' room. A glyph has its symbol, degrees
+    and box. The colours are the glyphs', and at the end those of the dots and the arc."""
+    glyphs, colours = ("glyphs", "<i2", (longest, 6)), ("colours", "u1", (longest + 3, 3))
+    dots = "dots", "<i4", (2, 125 * _width(longest) // _WIDTH)
+    return np.dtype([glyphs, colours, ("arc", "<i2", 6), dots], align=True)
+
+
+def _choose(plan: np.void, random: np.random.RandomState, shortest: int, longest: int) -> None:
+    length = random.randint(shortest, longest + 1)
     symbols, turns, tops = random.randint(_GLYPH[0], _GLYPH[1], (length, 3)).T.tolist()
     colours = random.randint(10, 201, (length + 3, 3))
-    glyphs = list(map(_glyph, symbols, turns))
+    widths, heights = zip(*(glyph.size for glyph in map(_glyph, symbols, turns)), strict=True)
 
     # Resizing each glyph into its place gives the resized canvas for a fraction of the work.
-    edges = list(accumulate((glyph.width for glyph in glyphs), initial=_LEFT))
+    edges = list(accumulate(widths, initial=_LEFT))
     target, canvas = _width(length), edges[-1] - _LEFT + _MARGINS
     edges = [round(edge * target / canvas) for edge in edges]
-    planes, boxes = np.full((3, _HEIGHT, width), 255, np.uint8), []
-    for place, glyph in enumerate(glyphs):
-        top = round(min(tops[place], _CANVAS_HEIGHT - glyph.height) * _HEIGHT / _CANVAS_HEIGHT)
-        mask = _resized(symbols[place], turns[place], edges[place + 1] - edges[place])
-        _paint(planes, mask, edges[place], top, colours[place])
-        boxes.append((edges[place], top, mask.shape[1], mask.shape[0]))
+    plan["glyphs"][:length] = [
+        (symbol, turn, left, _shrunk(min(top, _CANVAS_HEIGHT - height)), right - left, _shrunk(height))
+        for symbol, turn, top, height, (left, right) in zip(
+            symbols, turns, tops, heights, pairwise(edges), strict=True
+        )
+    ]
+    plan["colours"][:length], plan["colours"][-3:] = colours[:length], colours[-3:]
+    plan["arc"] = random.randint(_ARC[0], _ARC[1])
+    plan["dots"] = random.randint(0, (_HEIGHT - 1) * _width(longest) - 1, plan["dots"].shape)
 
-    x0, y0, x1, y1, start, end = random.randint(_ARC[0], _ARC[1]).tolist()
-    arc = Image.new("L", (width, _HEIGHT))
-    ImageDraw.Draw(arc).arc((x0, y0, width + x1, y1), start, end, 255)
-    _paint(planes, _array(arc), 0, 0, colours[-1])
-    _dot(planes, random.randint(0, (_HEIGHT - 1) * width - 1, (2, 125 * width // _WIDTH)), colours[-3:-1])
-    return planes.transpose(1, 2, 0), symbols, np.array(boxes)
+
+def _shrunk(pixels: int) -> int:
+    return round(pixels * _HEIGHT / _CANVAS_HEIGHT)
+
+
+def _draw(plans: np.ndarray, row: int, planes: np.ndarray) -> None:
+    plan, across = plans[row], planes.shape[2]
+    planes.fill(255)
+    colours = plan["colours"].tolist()
+    for (symbol, degrees, left, top, width, _), colour in zip(plan["glyphs"].tolist(), colours, strict=False):
+        if width:
+            _paint(planes, _resized(symbol, degrees, width), left, top, *colour)
+    x0, y0, x1, y1, start, end = plan["arc"].tolist()
+    arc = Image.new("L", (across, _HEIGHT))
+    ImageDraw.Draw(arc).arc((x0, y0, across + x1, y1), start, end, 255)
+    _paint(planes, _array(arc), 0, 0, *colours[-1])
+    _dot(planes, plan["dots"], plan["colours"][-3:-1])
 
 
 @kernel()
-def _paint(planes: np.ndarray, mask: np.ndarray, left: int, top: int, colour: np.ndarray) -> None:
+def _paint(
+    planes: np.ndarray, mask: np.ndarray, left: int, top: int, red: int, green: int, blue: int
+) -> None:
     """Blends a colour in through a mask. Pillow's calls would cost more than all the rest of a scene."""
-    for y in range(min(mask.shape[0], planes.shape[1] - top)):
-        for x in range(mask.shape[1]):
-            cover = np.int64(mask[y, x])
-            if cover > 0:
-                for band in range(3):
-                    mixed = planes[band, top + y, left + x] * (255 - cover) + colour[band] * cover
-                    planes[band, top + y, left + x] = (mixed + 127) // 255
+    for band, colour in enumerate((red, green, blue)):
+        for y in range(min(mask.shape[0], planes.shape[1] - top)):
+            line, covers = planes[band, top + y, left:], mask[y]
+            for x in range(len(covers)):
+                mixed = np.uint16(line[x] * (255 - covers[x]) + colour * covers[x] + 127)
+                line[x] = mixed // np.uint16(255)
 
 
 @kernel()

@@ -3,13 +3,17 @@
 import os
 import re
 import shlex
+import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn, track
 
 T = TypeVar("T")
+
+_PATIENCE = 10  # seconds
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -36,3 +40,26 @@ def progress(items: Iterable[T], total: int, doing: str) -> Iterator[T]:
         notice(f"{doing}...")
         return iter(items)
     return iter(track(items, doing, total=total, console=stderr, transient=True))
+
+
+def counted(items: Iterable[T], doing: str) -> Iterator[T]:
+    """`items` of an unknown number, with a line now and then that says how many there have been."""
+    said = time.monotonic()
+    for count, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - said > _PATIENCE and count > 1:
+            notice(f"{doing}: {count:,} so far...")
+            said = time.monotonic()
+
+
+@contextmanager
+def waiting(doing: str) -> Iterator[None]:
+    """For work that cannot be counted: a running clock on a terminal, and one line elsewhere."""
+    if not stderr.is_terminal:
+        notice(f"{doing}...")
+        yield
+        return
+    columns = SpinnerColumn("line"), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=stderr, transient=True, redirect_stdout=False) as clock:
+        clock.add_task(doing, total=None)
+        yield

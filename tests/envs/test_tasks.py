@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import secrets
 import shutil
 
@@ -101,9 +102,21 @@ def test_captchas_are_drawn_the_same_each_time(name, tmp_path, monkeypatch):
     drawn = []
     for place in "ab":
         monkeypatch.setenv("GLIMPSEGYM_DATA", str(tmp_path / place))
-        drawn.append(make_task(name, scenes=6).load("train").images)
-    assert torch.equal(*drawn) and not torch.equal(drawn[0], make_task(name, scenes=6).load("test").images)
+        drawn.append(make_task(name, scenes=6).load("train").images[:])
+    assert torch.equal(*drawn) and not torch.equal(drawn[0], make_task(name, scenes=6).load("test").images[:])
     assert captcha.image.secrets is secrets
+
+
+def test_a_captcha_is_painted_when_it_is_taken_and_only_its_plan_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLIMPSEGYM_DATA", str(tmp_path))
+    items = make_task("captcha", scenes=50).load("test")
+    whole, some = items.take(slice(None)).images, torch.tensor([7, 3, 7])
+    assert (
+        hashlib.sha256(whole.numpy()).hexdigest().startswith("fe6fe399cc53")
+    )  # as format 2 runs were scored on
+    assert torch.equal(items.take(some).images, whole[some]) and torch.equal(items.images[-1], whole[-1])
+    assert items.to("meta").images.shape == whole.shape
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*")) < whole.nbytes / 20
 
 
 def test_long_captchas_widen_at_the_pitch_of_six():
