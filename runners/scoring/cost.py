@@ -4,6 +4,8 @@ import copy
 import statistics
 import time
 
+import numpy as np
+import scipy
 import torch
 from torch import Tensor
 
@@ -18,7 +20,7 @@ from .metrics import Metrics, Scoreboard
 from .sessions import as_input, open_session
 
 TIMED_SCENES = 32
-_TIMED_SECONDS = 0.5
+_TIMED_SECONDS, _FEW_KINDS = 0.5, 6
 
 
 def flops(agent: Agent, scene: Scenes) -> float:
@@ -36,12 +38,18 @@ def flops(agent: Agent, scene: Scenes) -> float:
 
 
 def mean_flops(agent: Agent, scenes: FrozenScenes, board: Scoreboard) -> float:
-    """Over all scored scenes. Those that took as many glimpses and answers cost the same, so one of
-    each kind is counted."""
+    """Over all scored scenes. Those that read as many values and gave as many answers cost the same, so one of
+    each kind is counted. Among many kinds, as lines of text make, the cost is taken to be linear in each of
+    the two numbers. Four scenes or fewer then give it."""
     work = torch.stack([c for name in ("values_read", "answers") if (c := board.column(name)) is not None], 1)
-    _, kinds, counts = work.unique(dim=0, return_inverse=True, return_counts=True)
-    each = [flops(agent, scenes.take((kinds == kind).nonzero()[0])) for kind in range(len(counts))]
-    return float(torch.tensor(each, dtype=torch.float64) @ counts.double()) / len(kinds)
+    amounts, kinds, counts = work.unique(dim=0, return_inverse=True, return_counts=True)
+    terms = np.eye(len(counts))
+    if len(counts) > _FEW_KINDS:
+        values, answers = (amounts / amounts.amax(0).clamp(min=1)).numpy().T
+        terms = np.stack([np.ones_like(values), values, answers, values * answers])
+    spanning = scipy.linalg.qr(terms, mode="r", pivoting=True)[-1][: np.linalg.matrix_rank(terms)]
+    shares = np.linalg.lstsq(terms[:, spanning], terms @ counts.numpy() / len(kinds), rcond=None)[0]
+    return float(shares @ [flops(agent, scenes.take((kinds == kind).nonzero()[0])) for kind in spanning])
 
 
 def latency_ms(agent: Agent, scenes: Scenes) -> float:

@@ -45,11 +45,10 @@ def main() -> None:
         threading.Thread(target=end_with_parent, daemon=True).start()
         with seldom_collecting():
             while errands.peek(1):
-                errand = pickle.loads(pickle.load(errands))
-                if not send(result=errand(lambda status: send(status=status))):
-                    break
-                del errand
+                result = pickle.loads(pickle.load(errands))(lambda status: send(status=status))
                 gc.collect()  # a finished run's networks refer to each other
+                if not send(result=result):
+                    break
     except KeyboardInterrupt:
         pass
     except UsageError as error:

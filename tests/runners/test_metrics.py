@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -5,6 +7,7 @@ from glimpsegym.agents import Trace
 from glimpsegym.agents.crop import Crop
 from glimpsegym.envs import Scenes, TaskSpec
 from glimpsegym.envs.task import FrozenScenes, batch_size
+from glimpsegym.runners.scoring import cost
 from glimpsegym.runners.scoring.cost import flops, parameters
 from glimpsegym.runners.scoring.metrics import Scoreboard
 from glimpsegym.runners.store.cells import csv_text
@@ -160,3 +163,12 @@ def test_flops_are_the_products_and_the_sensor(marks):
 
 def test_evaluation_batches_shrink_as_images_grow():
     assert [batch_size(TaskSpec(side, side, 3, ("a",), (1, 1))) for side in (28, 400, 2048)] == [128, 8, 1]
+
+
+def test_the_mean_flops_of_many_lengths_need_only_four_scenes(monkeypatch):
+    values, answers = torch.randint(1, 900, (500,)).double(), torch.randint(1, 30, (500,)).double()
+    each, counted = 7 + 3 * values + 50 * answers + values * answers, []
+    monkeypatch.setattr(cost, "flops", lambda _, row: counted.append(row) or float(each[row]))
+    board = SimpleNamespace(column={"values_read": values, "answers": answers}.get)
+    mean = cost.mean_flops(None, SimpleNamespace(take=int), board)
+    assert mean == pytest.approx(float(each.mean())) and len(counted) == 4
