@@ -1,7 +1,6 @@
 """Prints the speed tables of docs/performance.md. Leave the machine otherwise idle."""
 
 import environments
-import latency
 import photos
 import sensing
 import steps
@@ -24,7 +23,7 @@ def main(threads: int = 2, device: str = "cpu", compiled: bool = True, write: bo
         "steps": lambda: steps.measure(device),
     }
     if device == "cpu":
-        others = photos, latency, environments, sensing
+        others = photos, environments, sensing
         tables |= {module.__name__: module.measure for module in others}
     for name, measure in tables.items():
         print(text := measure(), flush=True)

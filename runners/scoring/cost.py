@@ -38,7 +38,7 @@ def flops(agent: Agent, scene: Scenes) -> float:
 
 
 def mean_flops(agent: Agent, scenes: FrozenScenes, board: Scoreboard) -> float:
-    """Over all scored scenes. Those that read as many values and gave as many answers cost the same, so one of
+    """Over all scored scenes. Those that read as many values and gave as many answers cost alike, so one of
     each kind is counted. Among many kinds, as lines of text make, the cost is taken to be linear in each of
     the two numbers. Four scenes or fewer then give it."""
     work = torch.stack([c for name in ("values_read", "answers") if (c := board.column(name)) is not None], 1)
