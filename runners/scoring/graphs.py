@@ -79,7 +79,7 @@ def as_loop(graph: onnx.GraphProto, count: int, most: int) -> onnx.GraphProto:
     body = _body(graph, repeated, kept)
 
     ends = {new.name: f"last_{new.name}" for _, new in kept[1:]}
-    loop = helper.make_node("Loop", ["turns", *(old.name for old, _ in kept)], ends.values(), body=body)
+    loop = helper.make_node("Loop", ["turns", *(old.name for old, _ in kept)], [*ends.values()], body=body)
     made = {name for n in repeated for name in graph.node[n].output}
     outer = (_inputs(graph, repeated) | {new.name for _, new in kept}) - made
     opening = _leading_to(graph, [*loop.input, *outer], set())

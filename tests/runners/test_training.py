@@ -80,7 +80,9 @@ def test_an_agent_trains_saves_loads_and_is_drawn(agent, task, small_task, tmp_p
     assert run.show().width > 2 * min(made.spec.width, 300)
 
 
-def test_a_seed_gives_the_same_weights_and_leaves_torch_alone(marks, tmp_path):
+# Two threads wait long for each other while other tests hold the cores.
+@pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_seed_gives_the_same_weights_and_leaves_torch_alone(threads, marks, tmp_path):
     state = torch.get_rng_state()
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         train(
@@ -89,7 +91,7 @@ def test_a_seed_gives_the_same_weights_and_leaves_torch_alone(marks, tmp_path):
             steps=4,
             seed=seed,
             out=tmp_path / name,
-            settings=QUICK | {"train.threads": 2},
+            settings=QUICK | {"train.threads": threads},
             device="cpu",
         )
     assert weights(tmp_path / "a") == weights(tmp_path / "b") != weights(tmp_path / "c")
