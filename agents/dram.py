@@ -61,7 +61,7 @@ class Dram(GlimpseAgent):
         self.context_network = Context(spec.channels, settings.context, settings.upper, settings.tone)
         self.glimpse_network = GlimpseNetwork(spec.channels, settings)
         self.recurrent_network = TwoLayers(
-            settings.features, settings.hidden, settings.upper, settings.shortcuts
+            settings.features, settings.hidden, settings.upper, settings.shortcuts and self.learner.noisy
         )
         self.emission_network = settings.head_class(spec, settings, self.sensor, settings.upper)
         for steering in (self.context_network, self.recurrent_network.upper):

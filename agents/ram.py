@@ -24,7 +24,7 @@ class RamSettings(RetinaSettings):
     hidden: PositiveInt = 128
     """Units in the glimpse network's last layer, and in the core."""
     shortcuts: bool = True
-    """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
+    """Ours: the classifier also reads the newest glimpse, and a noisy rule's gradient spares the reader."""
 
 
 def paper_preset(spec: TaskSpec) -> Preset:
@@ -48,10 +48,9 @@ def small_preset(spec: TaskSpec) -> Preset:
     # A text may start anywhere. So a glance comes first, and the retina has room for a step that misses.
     width, height = shared.agent["window"]
     window = min(max(width, 1.6 * spec.spacing), spec.width), height
-    reach = 2.65 * window[0], min(2 * spec.symbol[1], 1.2 * spec.height)
+    reach = max(4.25 * spec.spacing, 2 * window[0]), min(2 * spec.symbol[1], 1.2 * spec.height)
     retina = {"scales": 2, "window": window, "reach": reach, "cell": max(0.5, spec.spacing / 6.25)}
-    reader = {"patch": 24, "reader": (16, 32, 64, 64), "pools": (2, 2, 1, 2)}
-    return shared | Preset(retina | reader, {"rate": 8e-3, "batch_size": 48})
+    return shared | Preset(retina)
 
 
 class GlimpseNetwork(nn.Module):
@@ -131,5 +130,5 @@ class Ram(GlimpseAgent):
         return torch.cat([core, what], 1) if self.settings.shortcuts else core, State(core, aim)
 
     def move(self, seen: Observation, state: State, advance: bool) -> Move:
-        core = state.core.detach() if self.settings.shortcuts else state.core
+        core = state.core.detach() if self.settings.shortcuts and self.learner.noisy else state.core
         return self.location_network(state.aim, core, advance).move(self.training)

@@ -73,27 +73,29 @@ def glimpse_recipe(spec: TaskSpec) -> Preset:
     if spec.recipe == "search":
         return _search(spec)
     window, finest = window_for(spec), min(4.0, spec.width / 8, spec.height / 8)
-    values = {"window": window, "patch": 4 * within(math.sqrt(math.prod(window)) / 12, 4, 6)}
-    if spec.recipe == "object":
-        values |= {"glimpses": 2, "cell": max(min(spec.symbol) / 5.6, finest, 0.5)}
-    else:
-        values |= {"glimpses": 1, "cell": max(min(spec.symbol) / 8, min(finest, spec.spacing / 4), 0.5)}
-        # The more lines differ, the more room for a miss.
-        varied = spec.variety[0] ** 2 if spec.variety else 0.0
-        sides = (
-            min((1 + 0.7 * varied) * window[0], spec.width),
-            min((1 + 0.3 * varied) * window[1], spec.height),
-        )
-        values |= {
-            "window": sides,
-            "stray": (1 + 0.8 * varied) / 3,
-            "patch": 4 * within(4 + 2 * varied, 4, 6),
-        }
-        # While nothing can be read the rewards are noise, which can fix a policy on blank places for good.
-        values |= {"pitch": spec.spacing, "gaps": 32, "policy_after": 0.08, "entropy": 0.06}
-    return Preset(
-        values | {"tone": tone_for(spec)}, {"optimiser": "muon", "rate": 5e-3, "weight_decay": 0.05}
-    )
+    learning = {"optimiser": "muon", "rate": 5e-3, "weight_decay": 0.05}
+    if spec.recipe == "text":
+        return Preset(_text(spec, window, finest), learning | {"batch_size": 24})
+    looking = {"glimpses": 2, "cell": max(min(spec.symbol) / 5.6, finest, 0.5), "window": window}
+    reading = {"patch": 4 * within(math.sqrt(math.prod(window)) / 12, 4, 6), "tone": tone_for(spec)}
+    return Preset(looking | reading, learning)
+
+
+def _text(spec: TaskSpec, window: tuple[float, float], finest: float) -> dict[str, Any]:
+    """One look a symbol. The more the lines differ, the more of the next symbol a window shows, and the
+    longer a rewarded policy practises on the first few."""
+    varied = spec.variety[0] ** 2 if spec.variety else 0.0
+    width, height = (1 + 1.3 * varied) * window[0], (1 + 0.25 * varied) * window[1]
+    looking = {
+        "glimpses": 1,
+        "cell": max(min(spec.symbol) / 8, min(finest, spec.spacing / 4), 0.5),
+        "window": (min(width, spec.width), min(height, spec.height)),
+    }
+    pointing = {"pitch": spec.spacing, "gaps": 32, "steps": 16}
+    # While nothing can be read the rewards are noise, which can fix a policy on blank places for good.
+    exploring = {"policy_after": 0.08, "entropy": 0.06 - 0.03 * varied, "curriculum": 0.75 * varied}
+    layers = {"patch": 32, "reader": (16, 32, 64), "strides": (2, 2), "pools": (1, 1, 2), "features": 192}
+    return looking | pointing | exploring | layers | {"dropout": 0.1, "tone": "standard"}
 
 
 def _search(spec: TaskSpec) -> Preset:

@@ -24,14 +24,14 @@ class PointerPrior(Head):
         revisit: bool = True
         """Whether the pointer may choose a cell of the glance that it has chosen before."""
 
-    def build(self, spec: TaskSpec, state: int, keys: Widths = (), gaps: int = 0) -> None:
+    def build(self, spec: TaskSpec, state: int, keys: Widths = (), gaps: int = 0, steps: int = 0) -> None:
         settings = self.settings
         self.widest = nn.Buffer(self.sensor.sizes(torch.ones(2))[-1], persistent=False)
         cell = settings.cell or spec.width / settings.patch  # in pixels
         if self.follows:
             cell = settings.window[0] * float(self.widest[0]) / settings.patch
         self.pointer = Pointer(
-            spec, state, keys, settings.pitch, settings.salience, cell, gaps, settings.stray
+            spec, state, keys, settings.pitch, settings.salience, cell, gaps, settings.stray, steps
         )
 
     def begin(self, opening: Observation) -> Aim:
@@ -64,6 +64,8 @@ class PointerHead(PointerPrior):
         """Channels of the pointer's convolutions."""
         gaps: NonNegativeInt = 0
         """With a `pitch`, units in the layer by which the pointer sees what lies between it and a place."""
+        steps: NonNegativeInt = 0
+        """With a `pitch`, lengths of step that the state can weigh, from none to two and a half pitches."""
 
     def build(self, spec: TaskSpec, state: int) -> None:  # type: ignore
-        super().build(spec, state, self.settings.keys, self.settings.gaps)
+        super().build(spec, state, self.settings.keys, self.settings.gaps, self.settings.steps)

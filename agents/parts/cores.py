@@ -18,7 +18,7 @@ class CoreSettings(Settings):
     classifier: NonNegativeInt = 0
     """Units in the classifier's hidden layer; 0 for none."""
     shortcuts: bool = True
-    """Ours: the classifier also reads the newest glimpse, and the policy's gradient spares the reader."""
+    """Ours: the classifier also reads the newest glimpse, and a noisy rule's gradient spares the reader."""
 
 
 class Classifier(nn.Module):

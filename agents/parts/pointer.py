@@ -82,6 +82,7 @@ class Pointer(nn.Module):
         cell: float = 5.0,
         gaps: int = 0,
         stray: float = _STRAY,
+        steps: int = 0,
     ) -> None:
         super().__init__()
         self.spec, self.pitch, self.salience = spec, spec.pitch if pitch is None else pitch, salience
@@ -109,6 +110,9 @@ class Pointer(nn.Module):
             nn.init.constant_(self.query.bias[:-5], 3.0)  # at 1, the keys take hundreds of steps to matter
 
         self.gaps = Gaps(widths[-1], gaps, self.pitch / cell) if gaps and widths and self.pitch else None
+        self.steps = nn.Linear(state, steps) if steps and widths and self.pitch else None
+        if self.steps:
+            nn.init.zeros_(self.steps.weight)
 
     def cells(self, patch: Tensor, centre: Tensor, size: Tensor) -> Cells:
         """Maps a one-scale `patch`, which was read at `centre` and `size`."""
@@ -150,6 +154,11 @@ class Pointer(nn.Module):
         columns = place[0] * dx.clamp(-2, 2) + place[1] * near_x
         if self.gaps:
             columns = columns + self.gaps(cells.keys, dx)
+        if self.steps:
+            count = self.steps.out_features
+            knot = (dx.clamp(-1, 1.5) + 1) * ((count - 1) / 2.5)
+            hats = (1 - (knot[:, None] - torch.arange(count, device=dx.device)[:, None]).abs()).relu()
+            columns = columns + (self.steps(state).float()[:, None] @ hats)[:, 0].float()
         rows = place[2] * dy.clamp(-2, 2) + place[3] * near_y
         near = (place[4] * near_y)[:, :, None] * near_x[:, None]
         if torch.compiler.is_exporting():  # ONNX Runtime is slow to broadcast along a short axis

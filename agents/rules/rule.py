@@ -8,6 +8,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
+from ...attention.lines import may_trim
 from ...envs.scenes import Scenes
 from ...envs.usage import settings
 from ...envs.usage.errors import UsageError
@@ -19,6 +20,7 @@ from ..trajectory import Trajectory
 from .rewards import Reward, marginal_returns, returns
 
 Figures = dict[str, Tensor]
+_FIRST_SLOTS = 2.5  # of a curriculum. Half way through it, there are twice as many.
 
 
 @dataclass
@@ -50,6 +52,9 @@ class Exploring(_Weighted):
     """The bonus that keeps a pointer or a map exploring."""
     policy_after: Share = 0.0
     """The share of training for which the policy waits while the reader learns."""
+    curriculum: Share = 0.0
+    """The share of training over which the part of a text that is practised grows from its first two symbols
+    to all of them. After a window that misses, the later ones are on the wrong symbols too."""
 
 
 class Rule:
@@ -66,6 +71,8 @@ class Rule:
 
     needs_boxes: ClassVar[bool] = False
     """Whether it is shown the true boxes in training."""
+    noisy: ClassVar[bool] = True
+    """Whether the policy's gradient is so noisy that an agent with `shortcuts` keeps it from its reader."""
 
     def __init__(self, agent: Any) -> None:
         self.agent, self.settings = agent, agent.settings
@@ -73,7 +80,8 @@ class Rule:
     @classmethod
     def idle(cls, settings: Any) -> dict[str, str]:
         reward = getattr(settings, "reward", "dense")
-        return {} if reward == "dense" else {"discount": f"agent.reward={reward}"}
+        unused = {} if reward == "dense" else {"discount": f"agent.reward={reward}"}
+        return unused if settings.recipe == "text" else unused | {"curriculum": "a label of one symbol"}
 
     def rates(self) -> dict[nn.Module, float]:
         """Its networks that learn at another rate, as a multiple of `train.rate`."""
@@ -84,7 +92,23 @@ class Rule:
         raise NotImplementedError
 
     def play(self, scenes: Scenes) -> Play:
+        scenes = self.shortened(scenes)
         return self.grade(self.agent.rollout(scenes), scenes)
+
+    def practised(self, labels: Tensor) -> Tensor:
+        """Which slots count: those up to END, as far as the `curriculum` has come."""
+        scored, share = self.agent.spec.scored(labels), getattr(self.settings, "curriculum", 0)
+        if not share:
+            return scored
+        slots = torch.arange(1, labels.shape[1] + 1, device=labels.device)
+        return scored & (slots * (1 - self.agent.progress / share) <= _FIRST_SLOTS)
+
+    def shortened(self, scenes: Scenes) -> Scenes:
+        """Without the slots that no scene practises, where that makes no device wait."""
+        if not (self.agent.spec.sequence and may_trim(scenes.labels)):
+            return scenes
+        slots = max(2, int(self.practised(scenes.labels).sum(1).max()))
+        return Scenes(scenes.images, *(part if part is None else part[:, :slots] for part in scenes[1:]))  # type: ignore
 
     def loss(self, scenes: Scenes) -> Figures:
         play = self.play(scenes)
@@ -104,7 +128,7 @@ class Rule:
         figures = {
             "reading": agent.look_pooling.loss(logits, features, labels, read),
             "reward": masked_mean(earned, counted),
-            "accuracy": masked_mean(right[..., -1], agent.spec.scored(labels)),
+            "accuracy": masked_mean(right[..., -1], self.practised(labels)),
         }
         if self.settings.price and (looks := len(moves)) > 1:
             logits, known, states = logits[:, 0].detach(), features.detach(), trajectory.states
@@ -118,7 +142,7 @@ class Rule:
 
     def rewards(self, logits: Tensor, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each move's return, which moves count, and after which the reader is trained."""
-        scored = self.agent.spec.scored(labels)
+        scored = self.practised(labels)
         if self.settings.reward != "marginal":
             return returns(logits, labels, scored, self.settings.reward, self.settings.discount)
         earned = marginal_returns(
@@ -130,7 +154,7 @@ class Rule:
         """All the figures, with `loss`. The policy's term gets its entropy bonus, and waits its turn."""
         figures, policy = play.figures | terms, terms["policy"]
         if entropies := [move.entropy for move in play.moves if move.entropy is not None]:
-            scored = self.agent.spec.scored(play.scenes.labels)
+            scored = self.practised(play.scenes.labels)
             figures["entropy"] = masked_mean(play.by_move(entropies).mean(2), scored)
             policy = policy - self.entropy_weight() * figures["entropy"]
         others = sum(
@@ -168,4 +192,4 @@ class Unrewarded(Rule):
     Settings = _Weighted  # type: ignore
 
     def rewards(self, logits: Tensor, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return returns(logits, labels, self.agent.spec.scored(labels), "dense", 0.0)
+        return returns(logits, labels, self.practised(labels), "dense", 0.0)

@@ -20,7 +20,7 @@ from ..settings import Share
 from ..trajectory import Look, Step, Trajectory
 from .object import Averaging
 from .search import Tallying, surveyed_preset
-from .text import TEACHERS, Place, Walking, walking_preset
+from .text import TEACHERS, WALKING_READER, Place, Walking, walking_preset
 
 _NEVER = 2.0  # a threshold that no probability passes
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, _NEVER)
@@ -89,15 +89,8 @@ class Scout(GlimpseAgent):
         can_walk = settings.recipe == "text" and taught and settings.glimpses == 1 and not own
         if not can_walk or values.get("head", "walk") != "walk":
             return settings, training
-        walk, kept = (
-            walking_preset(spec.turned()),
-            ("reader", "strides", "pools") if settings.backbone else (),
-        )
-        chosen = {name: value for name, value in walk.agent.items() if name not in kept}
-        return super().configure(spec, preset, chosen | {"place": False, **values})[0], {
-            **training,
-            **walk.train,
-        }
+        reader = {} if settings.backbone else {"reader": WALKING_READER}
+        return super().configure(spec, preset, {**walking_preset(spec.turned()).agent, **reader, **values})
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:

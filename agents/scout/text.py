@@ -17,31 +17,26 @@ from ..recipes import Preset
 from .object import Averaging
 
 TEACHERS = "survey", "boxes"  # the rules that can train a walk
+WALKING_READER = 24, 48, 64, 96  # larger than the recipe's, since it also finds the next symbol
 _CERTAIN = 1e3  # a logit
 _ROW, _NOWHERE = 8.0, 1e3  # as places along a walk: from one row to the next, and that of no symbol
 # In the walk's units: how far from a symbol a look must read it, and must read nothing.
 _JITTER, _CLEAR = 0.3, 0.42
 # Looks at each training line: at symbols, and at the clearest places tried.
 _MOST_SYMBOLS, _BLANKS, _TRIED = 12, 2, 12
+_MARGIN_EVERY = 4
 
 
 def walking_preset(spec: TaskSpec) -> Preset:
     """A window that shows the next symbol too, with more room the more the lines vary, and that is tall
     enough for wherever the line may run."""
-    height = min(1.5 * spec.symbol[1] + 4 * spec.drift[1], 1.3 * spec.leading or spec.height)
-    sensor = {
-        "window": ((2.7 + 0.9 * (spec.variety or (0,))[0]) * spec.spacing, height),
-        "patch": 32,
-        "cell": max(0.5, spec.spacing / 2),
-    }
-    reader = {
-        "reader": (24, 48, 64, 96),
-        "strides": (2, 2),
-        "pools": (1, 1, 2),
-        "features": 192,
-        "dropout": 0.1,
-    }
-    return Preset({"rule": "survey", "head": "walk"} | sensor | reader, {"batch_size": 24})
+    varied = spec.variety[0] if spec.variety else 0.0
+    width = (2.5 + 1.1 * varied) * spec.spacing
+    height = min(
+        (1.4 + 0.2 * varied) * spec.symbol[1] + 2.5 * spec.drift[1], 1.3 * spec.leading or spec.height
+    )
+    sensor = {"window": (width, height), "cell": max(0.5, spec.spacing / 2)}
+    return Preset({"rule": "survey", "head": "walk", "place": False} | sensor)
 
 
 class Place(nn.Sequential):
@@ -87,20 +82,7 @@ class Walking(Averaging):
         self.box = spec.symbol[0] / spec.width, spec.symbol[1] / spec.height
 
     def read(self, seen: Observation) -> Tensor:
-        """What lies outside the image takes the window's mean colour, so that it does not set the
-        contrast."""
-        glimpse, (x, y), (width, height) = seen.glimpse, seen.centre.T, seen.size.T
-        offsets = cell_offsets(glimpse.shape[3], x)
-        across, down = (
-            (
-                (1 - (centre[:, None] + size[:, None] * offsets).abs()) / size[:, None] * len(offsets) / 2
-                + 0.5
-            ).clamp(0, 1)
-            for centre, size in ((x, width), (y, height))
-        )
-        inside = (down[:, :, None] * across[:, None])[:, None]
-        mean = glimpse.sum((2, 3), keepdim=True) / inside.sum((2, 3), keepdim=True)
-        return self.agent.reader(glimpse - inside * mean)
+        return self.agent.reader(_centred(seen)[0])
 
     def add(self, reading: Tensor, evidence: Tensor, before: int, aim: Aim) -> Tensor:
         opens, past = self.agent.map.stages(aim)
@@ -127,7 +109,14 @@ class Walking(Averaging):
         row = ((at + _ROW / 2) / _ROW).floor()
         centres = torch.stack([at - _ROW * row, walk.level + walk.leading * row], 2)
         seen = episode.look(centres, walk.size.expand_as(centres))
-        readings = self.read(Observation(*(part.flatten(0, 1) for part in seen))).unflatten(0, at.shape)
+        patches, inside = (
+            part.unflatten(0, at.shape)
+            for part in _centred(Observation(*(one.flatten(0, 1) for one in seen)))
+        )
+        # Some lines' last look shows a wide margin, which the training lines may never have.
+        wide = slice(None, None, _MARGIN_EVERY)
+        patches[wide, -1], at[wide, -1] = _margin(patches[wide, -2], inside[wide, -2]), _NOWHERE / 2
+        readings = agent.reader(patches.flatten(0, 1)).unflatten(0, at.shape)
 
         # Here END is nothing.
         symbols = F.pad(scenes.labels.gather(1, chosen), (0, off.shape[1]), value=spec.end)
@@ -147,6 +136,25 @@ class Walking(Averaging):
         return figures | {"loss": figures["loss"] + 0.35 * steps, "reading": figures["loss"], "policy": steps}
 
 
+def _centred(seen: Observation) -> tuple[Tensor, Tensor]:
+    """The glimpse less its mean colour, and the share of each cell that lies inside the image. What lies
+    outside takes that colour, so that it does not set the contrast."""
+    glimpse, centre, size = seen.glimpse, seen.centre[..., None], seen.size[..., None]
+    offsets = cell_offsets(glimpse.shape[3], centre)
+    shares = ((1 - (centre + size * offsets).abs()) / size * (len(offsets) / 2) + 0.5).clamp(0, 1)
+    inside = shares[:, 1:, :, None] * shares[:, :1, None]
+    return glimpse - inside * (glimpse.sum((2, 3), keepdim=True) / inside.sum((2, 3), keepdim=True)), inside
+
+
+def _margin(patches: Tensor, inside: Tensor) -> Tensor:
+    """Patches of background alone: each one's cells are drawn at random from its three plainest columns."""
+    contrast = patches.var(2).sum(1).where(inside.amax((1, 2)) > 0.99, torch.inf)
+    plainest = contrast.topk(3, largest=False).indices[:, None, None]
+    cells = patches.take_along_dim(plainest, 3).flatten(2)
+    drawn = cells[..., torch.randint(cells.shape[2], patches.shape[2:], device=cells.device)]
+    return drawn - drawn.mean((2, 3), keepdim=True)
+
+
 def _some_symbols(places: Tensor) -> tuple[Tensor, Tensor]:
     """The slots to read in each line, going round a short one again; and which lines have any."""
     count = (places < _NOWHERE).sum(1, keepdim=True)
@@ -155,11 +163,12 @@ def _some_symbols(places: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _between_symbols(places: Tensor, walk: Any, end: Tensor) -> Tensor:
-    """Places at which the walk may read nothing: the start of a row, and some of those far from any
-    symbol."""
+    """Places at which the walk may read nothing: some of those far from any symbol and, last but one,
+    the start of a row."""
     shares = torch.rand((len(places), _TRIED), device=places.device)
     rows = _ROW * torch.randint_like(shares, walk.rows)
     tried = rows + walk.first + shares * (end - walk.first).clamp(min=walk.unit)
     clear = ((places[:, None] - tried[..., None]).abs().amin(2) / walk.unit).clamp(max=_CLEAR + 0.1)
     best = (clear + 0.05 * torch.rand_like(clear)).topk(_BLANKS, 1).indices
-    return torch.cat([rows[:, :1] + walk.first, tried.gather(1, best)], 1)
+    clearest = tried.gather(1, best)
+    return torch.cat([clearest[:, 1:], rows[:, :1] + walk.first, clearest[:, :1]], 1)

@@ -65,7 +65,9 @@ class Captcha(Task):
             start=(27.5, 29),
             drift=(4.6, 3.6),
         )
-        self.tuned = evenly_set(self.spec)
+        # One font needs few channels, but O and 0 differ by a pixel or two.
+        walker = {"agent.patch": 40, "agent.reader": (16, 32, 48), "agent.dropout": 0, "train.rate": 8e-3}
+        self.tuned = evenly_set(self.spec) | {"scout": walker}
 
     def load(self, split: SplitName) -> Scenes:
         count, low, high = (

@@ -46,10 +46,10 @@ class Svhn(Task):
         self.spec = TaskSpec(side, side, 3, tuple(digits), (side / 3, side * 0.7), _LONGEST, side / 3, True)
         # The crop is so tight that a lone digit is far wider than a typical one.
         self.tuned = evenly_set(self.spec) | {
-            "ram cram dram": {"agent.patch": 20},
             "soft cnn ctc": {"agent.strides": (2,) * max(1, round(math.log2(side / 12.6)))},
             "draw": {"agent.glimpses": 1, "agent.window": (1.9 * side / 3, side), "train.batch_size": 16},
         }
+        self.tuned["ram cram dram"] |= {"agent.patch": 20}
         self.tuned["soft"] |= {"agent.span": (1.6, 1.35), "train.weight_decay": 0.12}
 
     def load(self, split: SplitName) -> Scenes:

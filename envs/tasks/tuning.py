@@ -11,10 +11,12 @@ def evenly_set(spec: TaskSpec) -> dict[str, dict[str, Any]]:
     pitch, (width, height) = spec.pitch, spec.symbol
     window = min(1.3 * width, spec.width), min(1.3 * height, spec.height)
     retina = {"agent.window": window, "agent.reach": (3.2 * pitch, min(2 * height, 1.2 * spec.height))}
-    reader = {"agent.patch": 16, "agent.reader": (16, 32, 64), "agent.pools": (2, 2)}
+    reader = {"agent.patch": 16, "agent.reader": (16, 32, 64), "agent.strides": (), "agent.pools": (2, 2)}
+    reader |= {"agent.features": 128, "agent.dropout": 0, "train.batch_size": 32}
     plain = {"agent.resize": 1, "agent.trim": False, "agent.kernels": (), "agent.strides": (2, 2, 2)}
     return {
-        "ram": retina | reader | {"agent.cell": None, "train.batch_size": 32},
+        "ram cram dram": reader,
+        "ram": retina | {"agent.cell": None, "train.rate": 8e-3},
         "soft ctc": plain | {"train.optimiser": "adam", "train.batch_size": 16, "train.rate": 3e-3},
         "soft": {"agent.widths": (16, 32, 48, 48, 48), "agent.span": 1.25},
         "ctc": {"agent.widths": (16, 32, 64, 64, 96), "agent.dropout": 0},

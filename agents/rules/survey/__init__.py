@@ -10,6 +10,8 @@ from .text import TextSurvey
 
 
 class Survey(Unrewarded):
+    noisy = False
+
     def __init__(self, agent: Any) -> None:
         super().__init__(agent)
         self.course = TextSurvey(agent) if agent.spec.sequence else SearchSurvey(agent)

@@ -14,7 +14,7 @@ from ..rule import Figures
 
 _WIDTHS = 24, 48, 64, 64  # a cell sees under two symbols across, so it cannot read one from far beside it
 # The teacher learns for this share of training, or until its loss is this low.
-_MOST_BUDGET, _ENOUGH = 0.3, 0.25
+_MOST_BUDGET, _ENOUGH = 0.3, 0.12
 
 
 class TextSurvey(Boxes):
