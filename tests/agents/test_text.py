@@ -185,6 +185,64 @@ def test_it_reads_varied_words_from_labels_alone_and_longer_ones_too(agent, step
     assert agent == "soft" or run.predict(image)[0].label == text
 
 
+def test_a_curriculum_practises_the_first_symbols_first_whether_or_not_the_rest_are_cut_off(
+    words, monkeypatch
+):
+    task = words[False]
+    agent, scenes = built("cram", task.spec, curriculum=0.8).eval(), FrozenScenes(task, "val").take(slice(16))
+    counts = []
+    for progress in (0, 0.4, 0.8):
+        agent.progress.fill_(progress)
+        counts.append(int(agent.learner.play(scenes).counted.sum()))
+    assert 2 * 16 == counts[0] < counts[1] < counts[2] == task.spec.spoken(scenes.labels).sum()
+    agent.progress.fill_(0.3)
+    cut = agent.loss(scenes)
+    monkeypatch.setattr("glimpsegym.agents.rules.rule.may_trim", lambda _: False)
+    torch.testing.assert_close(agent.loss(scenes), cut)
+
+
+def test_a_teacher_keeps_each_window_on_its_own_symbol_and_puts_end_after_the_last(words):
+    task = words[True]
+    agent, scenes = built("ram", task.spec, rule="boxes"), FrozenScenes(task, "val").take(slice(32))
+    agent.progress.fill_(1)
+    seen, rollout = [], agent.rollout
+    agent.rollout = lambda *given: seen.append(rollout(*given)) or seen[0]
+    agent.learner.play(scenes)
+    across = (
+        (torch.stack([one.centre[:, 0] for one in seen[0].observations[1:]], 1) + 1) * task.spec.width / 2
+    )
+    middles, spoken = scenes.boxes[..., 0] + 5, task.spec.spoken(scenes.labels)
+    assert (across - middles)[spoken].abs().max() < 4
+    ends = spoken.sum(1, keepdim=True)
+    assert (across.gather(1, ends) - middles.gather(1, ends - 1)).min() > 5
+
+
+@pytest.mark.parametrize(("rule", "reaches"), [("boxes", True), ("reinforce", False)])
+@pytest.mark.parametrize("name", ["ram", "cram", "dram"])
+def test_a_teachers_gradient_trains_the_reader_and_a_rewards_does_not(name, rule, reaches, words):
+    agent, scenes = built(name, words[True].spec, rule=rule), SceneStream(words[True], 0).next(4)
+    for weights in agent.parameters():  # a pointer starts with no say for the state
+        weights.data += 0.01 * torch.randn_like(weights)
+    agent.loss(scenes)["policy"].backward()
+    gradient = agent.glimpse_network.what.linear.weight.grad
+    assert (gradient is not None and bool(gradient.any())) == reaches
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["ram", "cram"])
+def test_a_survey_teaches_the_papers_agents_varied_words(agent, words, tmp_path):
+    settings = {"train.validations": 1, "agent.rule": "survey"}
+    assert train(agent, words[False], steps=450, out=tmp_path, settings=settings).metrics["cer"] < 0.15
+
+
+@pytest.mark.slow
+def test_the_walk_reads_nothing_in_a_noisy_margin_wider_than_any_it_trained_on(tmp_path):
+    run = train("scout", "captcha", steps=400, out=tmp_path, settings={"task.scenes": 1000})
+    narrow = run.metrics["cer"]
+    wide = run.evaluate(settings={"task.max_length": 12, "task.min_length": 6, "task.scenes": 200})["cer"]
+    assert wide < narrow + 0.05
+
+
 def test_task_case_ignore_makes_one_symbol_of_a_letters_two_cases_in_new_data_too(tmp_path):
     random = np.random.default_rng(0)
     for folder in ("old", "new"):
