@@ -94,9 +94,9 @@ class Cram(GlimpseAgent):
         # The opening glance looks unlike the close windows, so it has a glimpse network of its own.
         self.glance_network = Context(spec.channels, settings.context, features, settings.tone)
         self.glimpse_network = GlimpseNetwork(spec.channels, settings)  # equations 1 to 3
-        shield = settings.shortcuts and self.learner.noisy
+        shield = settings.shortcuts and self.learner.noisy  # even a teacher's sizes are rough
         self.location_network = TwoLayers(features, hidden, upper, shield)  # equation 4
-        self.capacity_network = TwoLayers(features, hidden, upper, shield)  # equation 5
+        self.capacity_network = TwoLayers(features, hidden, upper, settings.shortcuts)  # equation 5
         # The emission network, equation 6: a head for the centre, and one for the size.
         self.centre_head = settings.head_class(spec, settings, self.sensor, upper)
         self.size_head = Gaussian(

@@ -11,16 +11,16 @@ from glimpsegym.agents.registry import AGENTS
 from glimpsegym.envs import make_task
 
 _OWN = f"{DATA}/own"
-_FIVE, _READERS = "soft,ram,cram,scout,cnn", "ctc,soft,scout,ram:rule=survey,cram:rule=survey"
+_FIVE, _READERS = "soft,ram,cram,scout,cnn", "ctc,soft,scout,ram:rule=survey,cram:rule=survey,ram,cram"
 _DEFECTS = {"task.symbol": "36x36", "task.flip": True}
 
 CAPTCHA = Experiment("captcha", _FIVE, 3)
-WORDS = Experiment(f"{_OWN}/words", f"{_READERS},ram,cram", 2)
+WORDS = Experiment(f"{_OWN}/words", _READERS, 4)
 NAMES = Experiment(f"{_OWN}/names", _READERS, 2)
 PLATES = Experiment(f"{_OWN}/plates", _READERS, 2)
 REAL_CAPTCHAS = Experiment(f"{_OWN}/captchas", "ctc,soft,scout,ram,cram", 0.5)
-SIGNS = Experiment("road-signs", "mil,scout", 2, preset="pretrained")
-CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout", 2, preset="pretrained", settings=_DEFECTS)
+SIGNS = Experiment("road-signs", "mil,scout", 4, preset="pretrained")
+CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout", 1.5, preset="pretrained", settings=_DEFECTS)
 SMALL_CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout,ram,cram", 1, settings=_DEFECTS)
 SCREWS = replace(CRACKS, tasks=f"{_OWN}/screws")
 DIGITS = Experiment("cluttered-mnist", _FIVE, 1)
