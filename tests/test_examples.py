@@ -201,7 +201,7 @@ def test_the_notebook_runs(root, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_install_runs_compare_outside_the_checkout(root, tmp_path):
+def test_an_install_runs_compare_and_demo_outside_the_checkout(root, tmp_path):
     def run(*words):
         done = subprocess.run(list(map(str, words)), cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
@@ -218,6 +218,8 @@ def test_an_install_runs_compare_outside_the_checkout(root, tmp_path):
         words = ["compare", "--agents", "cnn,ctc", "--steps", "2", "--set", "task.scenes=8", "--out", name]
         run(python.with_name("glimpsegym"), *words)
         assert len(json.loads((tmp_path / name / "results.json").read_text())) == 2
+        run(python.with_name("glimpsegym"), "demo", "--out", f"{name}-demo")
+        assert len(json.loads((tmp_path / f"{name}-demo/results.json").read_text())) == 4
         run(python, "-m", "pip", "uninstall", "--yes", "glimpsegym")
     shutil.rmtree(tmp_path / "venv")
 

@@ -18,7 +18,8 @@ from ..store.replay import mistakes, replay_of, sample, save_replay
 from .checkpoint import Tally
 
 TALLY = "training.json"
-QUICK, FULL = 512, VALIDATION_SCENES  # validation scenes for the curve, and for the final choice
+QUICK = 512  # validation scenes for the learning curve
+_TEXTS = 2000  # for the final choice. Each has several symbols, so fewer do than of single labels.
 _MISTAKES = 24
 
 
@@ -26,10 +27,15 @@ def scenes_of(task: Task, config: RunConfig, split: SplitName, limit: int) -> Fr
     return FrozenScenes(task, split, min(limit, config.train.test_scenes or limit))
 
 
+def validation_of(task: Task, config: RunConfig) -> FrozenScenes:
+    """The scenes that choose the final weights, and calibrate them."""
+    return scenes_of(task, config, "val", _TEXTS if config.spec.sequence else VALIDATION_SCENES)
+
+
 def finish(folder: RunFolder, config: RunConfig, task: Task, device: torch.device, timed: bool) -> None:
     """It reads all that it needs from the folder, so it can be done again if it is cut short."""
     (weights, file), tally = folder.weights(), _tally(folder, config)
-    agent, validation = folder.agent_for(weights, file).to(device), scenes_of(task, config, "val", FULL)
+    agent, validation = folder.agent_for(weights, file).to(device), validation_of(task, config)
     saved, agent.calibration = agent.calibration, None  # an earlier try may have left one
     validated = score(agent, validation)
     thresholds, agent.calibration = fit_thresholds(agent, validation, validated), validated.calibrate()

@@ -25,7 +25,7 @@ from ..store.verdicts import effective_scenes, merit
 from . import checkpoint
 from .checkpoint import Tally
 from .feed import open_stream
-from .finish import FULL, QUICK, TALLY, finish, scenes_of
+from .finish import QUICK, TALLY, finish, scenes_of, validation_of
 from .progress import Status, Watcher
 from .step import Stepper
 
@@ -176,7 +176,7 @@ class Trainer:
     def keep_best(self) -> None:
         """The last weights, unless the curve's best are clearly better on the validation scenes."""
         agent, curve = self.agent, [merit(dict(point)) for point in self.tally.history]
-        validation = scenes_of(self.task, self.config, "val", FULL)
+        validation = validation_of(self.task, self.config)
         agent.progress.fill_(1)
         agent.calibrate(validation)
         chosen = self._weights()
