@@ -158,7 +158,7 @@ def _margin(patches: Tensor, inside: Tensor) -> Tensor:
 def _some_symbols(places: Tensor) -> tuple[Tensor, Tensor]:
     """The slots to read in each line, going round a short one again; and which lines have any."""
     count = (places < _NOWHERE).sum(1, keepdim=True)
-    turns = torch.arange(min(_MOST_SYMBOLS, max(2, round(0.7 * (places.shape[1] - 1)))), device=places.device)
+    turns = torch.arange(min(_MOST_SYMBOLS, max(2, round(0.9 * (places.shape[1] - 1)))), device=places.device)
     return (turns + (torch.rand_like(places[:, :1]) * count).long()) % count.clamp(min=1), count > 0
 
 
