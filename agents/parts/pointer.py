@@ -60,6 +60,15 @@ class Gaps(nn.Module):
         return 3 * self.logit(self.hidden(around).relu_())[..., 0].float()
 
 
+def _between_knots(scores: Tensor, dx: Tensor) -> Tensor:
+    """`scores` `(batch, knots)` belong to evenly spaced steps, from none to two and a half pitches. Each
+    column gets the score of its own step, by linear interpolation."""
+    count = scores.shape[1]
+    knot = (dx.clamp(-1, 1.5) + 1) * ((count - 1) / 2.5)
+    shares = (1 - (knot[:, None] - torch.arange(count, device=dx.device)[:, None]).abs()).relu()
+    return (scores[:, None] @ shares)[:, 0].float()
+
+
 class Pointer(nn.Module):
     """Chooses the next centre among the cells of a patch that the agent has seen.
 
@@ -155,10 +164,7 @@ class Pointer(nn.Module):
         if self.gaps:
             columns = columns + self.gaps(cells.keys, dx)
         if self.steps:
-            count = self.steps.out_features
-            knot = (dx.clamp(-1, 1.5) + 1) * ((count - 1) / 2.5)
-            hats = (1 - (knot[:, None] - torch.arange(count, device=dx.device)[:, None]).abs()).relu()
-            columns = columns + (self.steps(state).float()[:, None] @ hats)[:, 0].float()
+            columns = columns + _between_knots(self.steps(state).float(), dx)
         rows = place[2] * dy.clamp(-2, 2) + place[3] * near_y
         near = (place[4] * near_y)[:, :, None] * near_x[:, None]
         if torch.compiler.is_exporting():  # ONNX Runtime is slow to broadcast along a short axis
