@@ -93,7 +93,11 @@ def _text(spec: TaskSpec, window: tuple[float, float], finest: float) -> dict[st
     }
     pointing = {"pitch": spec.spacing, "gaps": 32, "steps": 16}
     # While nothing can be read the rewards are noise, which can fix a policy on blank places for good.
-    exploring = {"policy_after": 0.08, "entropy": 0.06 - 0.03 * varied, "curriculum": 0.75 * varied}
+    exploring = {
+        "policy_after": 0.08 + 0.15 * varied,
+        "entropy": 0.06 - 0.03 * varied,
+        "curriculum": 0.75 * varied,
+    }
     layers = {"patch": 32, "reader": (16, 32, 64), "strides": (2, 2), "pools": (1, 1, 2), "features": 192}
     return looking | pointing | exploring | layers | {"dropout": 0.1, "tone": "standard"}
 

@@ -16,14 +16,14 @@ _DEFECTS = {"task.symbol": "36x36", "task.flip": True}
 
 CAPTCHA = Experiment("captcha", _FIVE, 3)
 WORDS = Experiment(f"{_OWN}/words", _READERS, 4)
-NAMES = Experiment(f"{_OWN}/names", _READERS, 2)
+NAMES = Experiment(f"{_OWN}/names", _READERS, 1.5)
 PLATES = Experiment(f"{_OWN}/plates", _READERS, 2)
 REAL_CAPTCHAS = Experiment(f"{_OWN}/captchas", "ctc,soft,scout,ram,cram", 0.5)
 SIGNS = Experiment("road-signs", "mil,scout", 4, preset="pretrained")
 CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout", 1.5, preset="pretrained", settings=_DEFECTS)
-SMALL_CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout,ram,cram", 1, settings=_DEFECTS)
+SMALL_CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout,ram,cram", 0.5, settings=_DEFECTS)
 SCREWS = replace(CRACKS, tasks=f"{_OWN}/screws")
-DIGITS = Experiment("cluttered-mnist", _FIVE, 1)
+DIGITS = Experiment("cluttered-mnist", _FIVE, 0.5)
 FLOWERS = Experiment(f"{_OWN}/flowers", _FIVE, 0.5)
 PRETRAINED_FLOWERS = Experiment(f"{_OWN}/flowers", "cnn,scout", 0.5, preset="pretrained")
 
@@ -75,21 +75,24 @@ TABLES = {
         "agent, learns from, validation, right, commonest answer, on target, FLOPs, steps",
     ),
     "controls": Table(
-        [_only(DIGITS, "ram,ram-random,ram-oracle"), _only(CAPTCHA, "ram,ram:head=prior")],
+        [
+            _only(DIGITS, "ram,ram-random,ram-oracle"),
+            Experiment("captcha", "ram,ram:head=prior", 0.75, settings={"train.test_scenes": 3000}),
+        ],
         "task, agent, right, commonest answer, CER, on target, FLOPs, steps",
     ),
     "table-one": Table(
         [
             _only(DIGITS, "cram,ram,draw,cnn"),
-            Experiment("cluttered-gtsrb", "cram,ram,draw,cnn"),
-            Experiment("svhn", "cram,draw,cnn", settings={"task.size": 32}),
+            Experiment("cluttered-gtsrb", "cram,ram,draw,cnn", 0.5),
+            Experiment("svhn", "cram,draw,cnn", 0.5, settings={"task.size": 32}),
         ],
         "task, agent, published error, error, commonest answer's error, parameters, FLOPs, ONNX ms, steps",
     ),
     "size": Table(
         [
             _only(DIGITS, "cram,cram:resize=false:window=30"),
-            Experiment("scaled-mnist", "cram,cram:resize=false:window=46"),
+            Experiment("scaled-mnist", "cram,cram:resize=false:window=46", 0.5),
         ],
         "task, agent, right, commonest answer, IoU, r, FLOPs, steps",
     ),
@@ -98,6 +101,7 @@ TABLES = {
             Experiment(
                 "captcha",
                 "soft,soft:boxes=false,soft:attention_loss=0,soft:transformer=off,crop",
+                0.5,
                 settings={"train.test_scenes": 3000},
             )
         ],
@@ -105,10 +109,7 @@ TABLES = {
         "FLOPs, steps",
     ),
     "replication": Table(
-        [
-            Experiment("mnist", "ram", 3, preset="paper"),
-            Experiment("cluttered-mnist-60", "ram", 5, preset="paper"),
-        ],
+        [Experiment("cluttered-mnist-60", "ram", 3, preset="paper")],
         "task, agent, published error, error, commonest answer's error, found, FLOPs, steps",
     ),
     "clutter": Table(

@@ -65,7 +65,8 @@ class PointerHead(PointerPrior):
         gaps: NonNegativeInt = 0
         """With a `pitch`, units in the layer by which the pointer sees what lies between it and a place."""
         steps: NonNegativeInt = 0
-        """With a `pitch`, lengths of step that the state can weigh, from none to two and a half pitches."""
+        """With a `pitch`, lengths of step that the state can weigh, up to two and a half pitches. Above 0,
+        the pointer must also move on from each symbol."""
 
     def build(self, spec: TaskSpec, state: int) -> None:  # type: ignore
         super().build(spec, state, self.settings.keys, self.settings.gaps, self.settings.steps)

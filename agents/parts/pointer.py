@@ -14,6 +14,7 @@ from .readers import in_one_line
 from .tones import non_blank, toned
 
 _STRAY = 1 / 3  # how far from one pitch a step to the next symbol may be, in pitches
+_LEAST_STEP = 0.4  # to a next symbol, in pitches
 _NEW_ROW = -0.7  # the logit of starting a new row, against that of going on along this one
 _SEEN = -100.0  # added to the logit of a place that is ruled out
 
@@ -150,6 +151,8 @@ class Pointer(nn.Module):
                 columns - pull * dx.square(),
                 rows - 0.5 * ((cells.y - level) / self.sway).square(),
             )
+        if self.steps and advance:  # or it may learn to stay on a word's first letters, and guess the rest
+            columns = columns + _SEEN * ((dx < _LEAST_STEP - 1) & (last[:, :1] > -1))
         prior = rows[:, :, None] + columns[:, None]
         if spec.leading and self.first is not None and advance:  # or it starts the next row
             back = -0.5 * ((cells.x - self.first) / (unit * self.drift)).square() - 30.0 * (last[:, :1] <= -1)

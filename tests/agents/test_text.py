@@ -9,6 +9,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch.utils.flop_counter import FlopCounterMode
 
+from glimpsegym.agents.parts import Pointer
 from glimpsegym.agents.registry import AGENTS
 from glimpsegym.attention.lines import line_ends
 from glimpsegym.envs import Draws, Scenes, from_tensors, make_task
@@ -199,6 +200,15 @@ def test_a_curriculum_practises_the_first_symbols_first_whether_or_not_the_rest_
     cut = agent.loss(scenes)
     monkeypatch.setattr("glimpsegym.agents.rules.rule.may_trim", lambda _: False)
     torch.testing.assert_close(agent.loss(scenes), cut)
+
+
+@pytest.mark.parametrize("name", ["ram", "cram"])
+def test_a_pointer_moves_on_from_each_symbol_however_much_it_wants_to_stay(name, words):
+    agent, scenes = built(name, words[False].spec), FrozenScenes(words[False], "val").take(slice(4))
+    (pointer,) = (part for part in agent.modules() if isinstance(part, Pointer))
+    pointer.steps.bias.data[0] = 30
+    centres = torch.stack([move.centre[:, 0] for move in agent.eval().rollout(scenes).moves[:4]], 1)
+    assert (centres.diff(dim=1) * agent.spec.width / 2 > agent.spec.spacing / 3).all()
 
 
 def test_a_teacher_keeps_each_window_on_its_own_symbol_and_puts_end_after_the_last(words):
