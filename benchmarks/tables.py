@@ -15,13 +15,13 @@ _FIVE, _READERS = "soft,ram,cram,scout,cnn", "ctc,soft,scout,ram:rule=survey,cra
 _DEFECTS = {"task.symbol": "36x36", "task.flip": True}
 
 CAPTCHA = Experiment("captcha", _FIVE, 3)
-WORDS = Experiment(f"{_OWN}/words", _READERS, 4)
-NAMES = Experiment(f"{_OWN}/names", _READERS, 1.5)
-PLATES = Experiment(f"{_OWN}/plates", _READERS, 2)
+WORDS = Experiment(f"{_OWN}/words", _READERS, 6)
+NAMES = Experiment(f"{_OWN}/names", _READERS, 3)
+PLATES = Experiment(f"{_OWN}/plates", _READERS, 3)
 REAL_CAPTCHAS = Experiment(f"{_OWN}/captchas", "ctc,soft,scout,ram,cram", 0.5)
-SIGNS = Experiment("road-signs", "mil,scout", 4, preset="pretrained")
-CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout", 1.5, preset="pretrained", settings=_DEFECTS)
-SMALL_CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout,ram,cram", 0.5, settings=_DEFECTS)
+SIGNS = Experiment("road-signs", "mil,scout", 6, preset="pretrained")
+CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout", 2, preset="pretrained", settings=_DEFECTS)
+SMALL_CRACKS = Experiment(f"{_OWN}/cracks", "mil,scout,ram,cram", 1, settings=_DEFECTS)
 SCREWS = replace(CRACKS, tasks=f"{_OWN}/screws")
 DIGITS = Experiment("cluttered-mnist", _FIVE, 0.5)
 FLOWERS = Experiment(f"{_OWN}/flowers", _FIVE, 0.5)
@@ -85,7 +85,7 @@ TABLES = {
         [
             _only(DIGITS, "cram,ram,draw,cnn"),
             Experiment("cluttered-gtsrb", "cram,ram,draw,cnn", 0.5),
-            Experiment("svhn", "cram,draw,cnn", 0.5, settings={"task.size": 32}),
+            Experiment("svhn", "cram,draw,cnn", 1, settings={"task.size": 32}),
         ],
         "task, agent, published error, error, commonest answer's error, parameters, FLOPs, ONNX ms, steps",
     ),
