@@ -87,10 +87,22 @@ class Captcha(Task):
             np.save(folder / "plans.npy", plans)
 
         plans = np.asarray(np.load(cached(name, fill) / "plans.npy", mmap_mode="r"))
-        glyphs = F.pad(torch.tensor(plans["glyphs"]), (0, 0, 0, 1))  # END's slot
-        labels = glyphs[..., 0].long().where(glyphs[..., 4] > 0, self.spec.end)
-        shape = torch.Size((count, 3, _HEIGHT, self.spec.width))
-        return Scenes(Painted(shape, partial(_draw, plans)), labels, glyphs[..., 2:].float())  # type: ignore
+        return _scenes(plans)
+
+
+def new_captcha(shortest: int = 4, longest: int = 6, seed: int | None = None, text: str = "") -> Scenes:
+    """One scene of no split. Chance decides all of it but a given `text`, which sets both lengths."""
+    shortest, longest = len(text) or shortest, len(text) or longest
+    plans = np.zeros(1, _plan_type(longest))
+    _choose(plans[0], np.random.RandomState(seed), shortest, longest, text)
+    return _scenes(plans).take(slice(1))
+
+
+def _scenes(plans: np.ndarray) -> Scenes:
+    glyphs = F.pad(torch.tensor(plans["glyphs"]), (0, 0, 0, 1))  # END's slot
+    labels = glyphs[..., 0].long().where(glyphs[..., 4] > 0, len(ALPHABET))
+    shape = torch.Size((len(plans), 3, _HEIGHT, _width(plans["glyphs"].shape[1])))
+    return Scenes(Painted(shape, partial(_draw, plans)), labels, glyphs[..., 2:].float())  # type: ignore
 
 
 def _width(length: int) -> int:
@@ -128,9 +140,12 @@ def _plan_type(longest: int) -> np.dtype:
     return np.dtype([glyphs, colours, ("arc", "<i2", 6), dots], align=True)
 
 
-def _choose(plan: np.void, random: np.random.RandomState, shortest: int, longest: int) -> None:
+def _choose(
+    plan: np.void, random: np.random.RandomState, shortest: int, longest: int, text: str = ""
+) -> None:
     length = random.randint(shortest, longest + 1)
     symbols, turns, tops = random.randint(_GLYPH[0], _GLYPH[1], (length, 3)).T.tolist()
+    symbols = list(map(ALPHABET.index, text)) or symbols
     colours = random.randint(10, 201, (length + 3, 3))
     widths, heights = zip(*(glyph.size for glyph in map(_glyph, symbols, turns)), strict=True)
 

@@ -11,10 +11,11 @@ import gradio as gr
 from ...attention import pixels
 from ...envs.drawing import to_picture
 from ...envs.scenes import Scenes
+from ...envs.tasks.captcha import new_captcha
 from ...envs.usage.errors import UsageError
 from ..reporting.playback import data_url
 from ..store.replay import kept_size
-from .captchas import LONGEST, random_captcha, typed_captcha
+from .captchas import LONGEST, typed_captcha
 from .game import Game
 from .lineup import Card, Lineup, card_of
 
@@ -193,7 +194,7 @@ class _Playing:
         """A new CAPTCHA. Of another task, each test scene in turn, and those shown as examples last."""
         config = self.lineup.config
         if config.task == "captcha":
-            return random_captcha(config.spec, config.task_settings["min_length"])
+            return new_captcha(config.task_settings["min_length"], config.spec.max_length)
         if not visit.waiting:
             numbers = range(len(self.lineup.scenes))
             visit.waiting = sorted(numbers, key=lambda number: (number >= _EXAMPLES, random.random()))

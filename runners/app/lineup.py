@@ -19,7 +19,7 @@ from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
 from ..reopening import task_to_score
 from ..reporting.looks import LOOKS, looks
-from ..reporting.playback import _play, data_url
+from ..reporting.playback import data_url, play_of
 from ..reporting.reading import run_folders
 from ..reporting.tables import compact
 from ..run import Run
@@ -47,7 +47,7 @@ class Given(Task):
 def card_of(replay: Replay, name: str, colour: str) -> Card:
     """The steps through a replay's one scene, in the form that the report's replay has."""
     picture, photo = to_picture(pictures.plain_scene(replay, 0)), pictures.shows_photos(replay)
-    return _play(replay, 0, colour, picture) | {
+    return play_of(replay, 0, colour, picture) | {
         "name": name,
         "colour": colour,
         "image": data_url(picture, photo),

@@ -59,7 +59,7 @@ def _step(replay: Replay, row: int, step: int, colour: str) -> dict[str, Any]:
     return shown
 
 
-def _play(replay: Replay, row: int, colour: str, picture: Image.Image) -> dict[str, Any]:
+def play_of(replay: Replay, row: int, colour: str, picture: Image.Image) -> dict[str, Any]:
     windows, zoom = replay.trace.windows, picture.width / replay.spec.width
     steps = [_step(replay, row, step, colour) for step in range(pictures.step_count(replay, row))]
     if windows is not None and pictures.shows_photos(replay):
@@ -93,7 +93,7 @@ def playback(board: Board, budget: int) -> dict[str, Any]:
         scene = {
             "label": first.label(row),
             "image": data_url(picture, photo),
-            "plays": [_play(replay, row, agent.look.colour, picture) for agent, replay in board.replays],
+            "plays": [play_of(replay, row, agent.look.colour, picture) for agent, replay in board.replays],
         }
         if (budget := budget - len(json.dumps(scene))) < 0 and scenes:
             break

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw, ImageFont
+from rapidfuzz.distance import Levenshtein
 from torch.utils.flop_counter import FlopCounterMode
 
 from glimpsegym.agents.parts import Pointer
@@ -180,10 +181,13 @@ def test_it_reads_varied_words_from_labels_alone_and_longer_ones_too(agent, step
     settings = {"train.validations": 1, "train.batch_size": 12}
     run = train(agent, words[False], steps=steps, out=tmp_path, settings=settings)
     assert run.metrics["sequence_accuracy"] > 0.8 and run.agent.supervision == "labels"
-    image = Image.fromarray(np.random.default_rng(0).integers(220, 256, (22, 200), np.uint8))
-    for number, glyph in enumerate(text := "AHKO7KOAH7AK"):
-        ImageDraw.Draw(image).text((8 + 14 * number + 30 * (number > 5), 11), glyph, 0, FONT, anchor="mm")
-    assert agent == "soft" or run.predict(image)[0].label == text
+    random, edits = np.random.default_rng(0), 0
+    for _ in range(20):  # of twelve symbols and a wide gap, where training had seven at most
+        image = Image.fromarray(random.integers(220, 256, (22, 200), np.uint8))
+        for number, glyph in enumerate(text := "".join(random.choice(list(GLYPHS), 12))):
+            ImageDraw.Draw(image).text((8 + 14 * number + 30 * (number > 5), 11), glyph, 0, FONT, anchor="mm")
+        edits += Levenshtein.distance(run.predict(image)[0].label, text)
+    assert agent == "soft" or edits < 0.05 * 20 * 12
 
 
 def test_a_curriculum_practises_the_first_symbols_first_whether_or_not_the_rest_are_cut_off(

@@ -8,10 +8,11 @@ from PIL import Image
 
 from glimpsegym.envs import make_task
 from glimpsegym.envs.drawing import to_picture
+from glimpsegym.envs.tasks.captcha import new_captcha
 from glimpsegym.envs.usage.errors import UsageError
 from glimpsegym.runners import load
 from glimpsegym.runners.app import serving
-from glimpsegym.runners.app.captchas import random_captcha, typed_captcha
+from glimpsegym.runners.app.captchas import typed_captcha
 from glimpsegym.runners.app.lineup import Lineup
 
 
@@ -93,7 +94,7 @@ def test_without_gradio_it_says_how_to_install_it(cli, monkeypatch):
 
 def test_a_typed_text_is_drawn_as_the_task_draws_it():
     spec = make_task("captcha").spec
-    scene = random_captcha(spec, 6, seed=3)
+    scene = new_captcha(6, 6, seed=3)
     text, image = spec.text(scene.labels[0]), scene.images[0].permute(1, 2, 0).numpy()
     assert np.array_equal(typed_captcha(text, spec.width, seed=3), image)
     assert not np.array_equal(typed_captcha(text[::-1], spec.width, seed=3), image)
