@@ -148,7 +148,8 @@ class Rule:
         earned = marginal_returns(
             logits, self.agent.look_pooling.without_each(features).float().view_as(logits), labels
         )
-        return earned, *[scored[..., None].expand_as(earned)] * 2
+        counted = scored[..., None].expand_as(earned)
+        return earned, counted, counted
 
     def total(self, play: Play, terms: Figures) -> Figures:
         """All the figures, with `loss`. The policy's term gets its entropy bonus, and waits its turn."""
