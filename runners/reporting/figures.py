@@ -38,6 +38,7 @@ _STYLE: Any = {
         "font.size": 11,
     },
 }
+_FRONT: dict[str, Any] = {"color": INK, "alpha": 0.4, "linewidth": 1}
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -97,15 +98,7 @@ def _against_cost(metric: str) -> Callable[[Axes, Board], None]:
             line = [(cost, row.accuracy) for row in rows if (cost := row.mean(metric))]
             _plot(axes, line, {"color": rows[0].look.colour, "gid": "sweep"}, linestyle="--", zorder=1)
         if len(front := pareto_front(rivals)) > 1:
-            axes.step(
-                *zip(*front, strict=True),
-                where="post",
-                color=INK,
-                alpha=0.4,
-                linewidth=1,
-                zorder=1,
-                gid="front",
-            )
+            axes.step(*zip(*front, strict=True), where="post", zorder=1, gid="front", **_FRONT)
         if axes.has_data():
             _log_ticks(axes)
 
@@ -270,6 +263,8 @@ def charts(board: Board, pdf: bool = False) -> dict[str, Chart]:
                     Line2D([], [], color=INK, linestyle=style, label=f" {meaning}")
                     for style, meaning in line_keys(board)
                 ]
+            if "front" in shown:
+                keys.append(Line2D([], [], label=" best for its cost", **_FRONT))
             axes.legend(handles=keys, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(keys) // 16)
             made[name] = Chart(caption, bare, to_svg(drawn), _to_pdf(drawn) if pdf else b"")
     return made

@@ -148,6 +148,12 @@ def test_the_two_kinds_of_time_never_share_a_column(clone, tmp_path, text):
     assert 'id="row-1"' in (chart := charts(board)["latency"].bare) and 'id="row-0"' not in chart
 
 
+def test_a_figure_that_stands_alone_explains_its_grey_steps(clone, tmp_path):
+    clone("ram", [0.8], scores={"flops": 100})
+    clone("cnn", [0.9], scores={"flops": 1000})
+    assert "best for its cost" in charts(Study(tmp_path)._boards[0])["flops"].with_legend
+
+
 def test_no_two_rows_share_a_colour():
     made = looks(["soft", "ctc", "mine", *["ram"] * 40])
     assert len({look.colour for look in made}) == 43 and made[3] == looks(["ram"])[0]
