@@ -27,8 +27,8 @@ function seen(card, sofar) {
 // Soft attention keeps the boxes that it has given, so that its last step shows all of them.
 function picture(card, sofar) {
   const steps = card.path ? sofar : [{ ...sofar.at(-1), boxes: sofar.flatMap((step) => step.boxes) }];
-  const drawn = view(card, card, card, steps);
-  drawn.style.setProperty("--shape", card.width / card.height);
+  const drawn = view(card, card, card, steps, card.shown);
+  drawn.style.setProperty("--shape", card.shown / card.height);
   return drawn;
 }
 

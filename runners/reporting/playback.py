@@ -68,7 +68,8 @@ def play_of(replay: Replay, row: int, colour: str, picture: Image.Image) -> dict
         for turn, place in zip(turns, _rounded(places), strict=True):
             steps[turn]["tag"] = [*place, round(side / zoom, 1)]
     answer = replay.answer(row)
-    return {"answer": answer, "steps": steps, **_marks(replay.label(row), answer, replay.spec.sequence)}
+    marks = _marks(replay.label(row), answer, replay.spec.sequence)
+    return {"answer": answer, "steps": steps, "shown": pictures.shown_width(replay, row), **marks}
 
 
 def _marks(label: str, answer: str, sequence: bool) -> dict[str, list[int]]:

@@ -39,10 +39,10 @@ function legend(plots) {
 const box = ([x, y, width, height], kind = "") => make("rect", { x, y, width, height, class: kind });
 const label = (...parts) => make("code", { dir: "auto" }, ...parts);
 
-function view(data, scene, agent, sofar) {
+function view(data, scene, agent, sofar, shown) {
   const step = sofar.at(-1);
   const whole = { width: data.width, height: data.height, preserveAspectRatio: "none" };
-  const drawn = make("svg", { viewBox: `0 0 ${data.width} ${data.height}`, role: "img", "aria-label": `Where ${agent.name} looks` },
+  const drawn = make("svg", { viewBox: `0 0 ${shown} ${data.height}`, role: "img", "aria-label": `Where ${agent.name} looks` },
     make("image", { href: scene.image, class: "scene", ...whole }));
   if (step.map) drawn.append(make("image", { href: step.map, ...whole }));
   if (agent.path && data.photo) {
@@ -54,7 +54,7 @@ function view(data, scene, agent, sofar) {
     return drawn;
   }
   if (agent.path) {
-    const centres = sofar.map(({ boxes: [[x, y, w, h]] }) => `${x + w / 2},${y + h / 2}`);
+    const centres = sofar.map(({ boxes: [[x, y, w, h]] }) => `${x + Math.min(w, shown) / 2},${y + h / 2}`);
     drawn.append(make("polyline", { points: centres.join(" ") }));
   }
   drawn.append(...step.boxes.map((one, scale) => box(one, agent.path && scale ? "wider" : "")));
@@ -78,7 +78,7 @@ function player(data, scene, index, turn) {
   const seen = sofar.map(({ saw }, step) => saw && (data.photo || step === sofar.length - 1) &&
     make("span", {}, make("img", { src: saw, alt: `What the sensor saw at step ${step + 1}` }), data.photo ? step + 1 : ""));
   return make("figure", { class: "player", style: `--agent: ${agent.colour}` },
-    make("figcaption", {}, agent.name), view(data, scene, agent, sofar), verdict(scene.label, play, turn),
+    make("figcaption", {}, agent.name), view(data, scene, agent, sofar, play.shown), verdict(scene.label, play, turn),
     ...(agent.path ? [make("div", { class: "saw" }, ...seen.filter(Boolean))] : []));
 }
 

@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from ...attention.geometry import holds
-from ...envs.drawing import zoom_to_fit
 from ..store.replay import Replay
 from . import pictures
 from .looking import sees_all
@@ -78,7 +77,7 @@ def _draw_dashed(picture: Image.Image, corners: list[float]) -> None:
 
 
 def _panel(replay: Replay, row: int, mistake: Mistake) -> Image.Image:
-    picture, zoom = pictures.scene_picture(replay, row), zoom_to_fit(replay.spec.width, replay.spec.height)
+    picture, zoom = pictures.scene_picture(replay, row), pictures.scene_zoom(replay, row)
     pen = ImageDraw.Draw(picture)
     if mistake.window:
         pen.rectangle(_round_about(mistake.window, zoom), outline=_DECIDING, width=_THICK)

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
 from ...attention import pixels
+from ...attention.lines import line_ends
 from ...envs.drawing import TAG, colour_of, draw_boxes, draw_tag, is_large, to_picture, zoom_to_fit
 from ...envs.scenes import Direction
 from ...envs.usage.console import printable
@@ -22,6 +23,7 @@ from ..store.replay import Replay, kept_size
 from .looking import sees_all
 
 _GAP, _LINE, _TILE, _CAPTION = 8, 22, 80, 420  # pixels
+_SHORTEST = 5  # a line is drawn at least so many times as wide as it is tall, if its scene is
 _SHEET = 1600  # the most pixels across a contact sheet
 _RIGHT, WRONG, _PLAIN = "#006B4F", "#B34700", "#222222"
 _HAZE = 120  # of 255: the heat map at its strongest, through which the scene still shows
@@ -98,20 +100,39 @@ def plain_scene(replay: Replay, row: int) -> Tensor:
     return pixels(replay.scenes.images[row : row + 1], kept_size(replay.spec))[0]
 
 
+def shown_width(replay: Replay, row: int) -> int:
+    """A scene has room for the set's longest line. A shorter one is drawn without most of its flat end."""
+    spec = replay.spec
+    if not spec.sequence or shows_photos(replay):
+        return spec.width
+    scene = plain_scene(replay, row)
+    end = int(line_ends(scene[None])) * spec.width // scene.shape[2]
+    return min(spec.width, max(end + spec.height, _SHORTEST * spec.height))
+
+
+def scene_zoom(replay: Replay, row: int) -> float:
+    whole = zoom_to_fit(replay.spec.width, replay.spec.height)
+    return whole if whole < 1 else zoom_to_fit(shown_width(replay, row), replay.spec.height)
+
+
 def scene_picture(replay: Replay, row: int, steps: int | None = None) -> Image.Image:
     """Where the agent looked in one scene, up to `steps` steps."""
     trace, spec, large = replay.trace, replay.spec, shows_photos(replay)
     steps = min(step_count(replay, row), steps or 10**6)
-    zoom = zoom_to_fit(spec.width, spec.height)
-    picture, boxes = to_picture(plain_scene(replay, row), max(zoom, 1)), found_boxes(replay, row)
+    zoom, shown = scene_zoom(replay, row), shown_width(replay, row)
+    whole, boxes = to_picture(plain_scene(replay, row), max(zoom, 1)), found_boxes(replay, row)
+    picture = whole.crop((0, 0, whole.width * shown // spec.width, whole.height))
     if trace.windows is not None:
-        draw_boxes(picture, trace.windows[row, : step_count(replay, row)] * zoom, large, True, steps)
+        windows = trace.windows[row, : step_count(replay, row)].clone()
+        windows[:, 2].clamp_(max=shown if shown < spec.width else torch.inf)  # the opening glance
+        draw_boxes(picture, windows * zoom, large, True, steps)
         return _with_windows(picture, replay, row, steps) if large else picture
     if trace.maps is not None:
         symbols = min(steps, int(spec.spoken(trace.symbols)[row].sum()))
         boxes = None if boxes is None else boxes[:symbols]
         for slot in range(symbols):
-            picture.paste(colour_of(slot), mask=heat(trace.maps[row, slot], picture.size, spec.direction))
+            haze = heat(trace.maps[row, slot], whole.size, spec.direction)
+            picture.paste(colour_of(slot), mask=haze.crop((0, 0, *picture.size)))
     if boxes is not None:
         draw_boxes(picture, boxes * zoom, large)
     return picture

@@ -101,6 +101,20 @@ def photo():
     return Replay(spec, Scenes(images, one), trace)
 
 
+def test_a_short_line_is_drawn_larger_without_its_padding_and_a_full_one_whole():
+    spec = TaskSpec(400, 32, 1, tuple("ab"), (16, 20), 20)
+    images, labels = (
+        torch.full((2, 1, 32, 400), 200, dtype=torch.uint8),
+        torch.full((2, spec.slots), spec.end),
+    )
+    images[0, :, 8:24, 4:100], images[1, :, 8:24, 4:390] = 0, 0
+    windows, ones = torch.tensor([[0.0, 0, 400, 32], [4, 4, 20, 24]]).expand(2, -1, -1), torch.ones(2)
+    trace = Trace(labels, labels * 0.0, ones, windows=windows, used=2 * ones.long())
+    short, full = (pictures.scene_picture(Replay(spec, Scenes(images, labels), trace), row) for row in (0, 1))
+    assert short.size == (320, 64) and full.size == (400, 32)
+    assert short.getpixel((195, 44)) == (0, 0, 0) and short.getpixel((205, 44)) == (200, 200, 200)
+
+
 def test_a_replay_keeps_photos_shrunken_and_draws_them_alike(photo, tmp_path):
     save_replay(RunFolder(tmp_path), photo)
     kept = load_replay(RunFolder(tmp_path), photo.spec)
