@@ -105,6 +105,8 @@ class Walking(Averaging):
         aimed = places.gather(1, chosen)
         on = aimed + _JITTER * walk.unit * (torch.rand_like(aimed) - torch.rand_like(aimed))
         off = _between_symbols(places, walk, walk.begin(episode.observation).cells)
+        # Every other line gives the look after its last symbol, as if the image went on.
+        off[1::2, 0] = _after_the_text(places, walk).where(written[:, 0], off[:, 0])[1::2]
         at = torch.cat([on.where(written, off[:, :1]), off], 1)
         row = ((at + _ROW / 2) / _ROW).floor()
         centres = torch.stack([at - _ROW * row, walk.level + walk.leading * row], 2)
@@ -116,6 +118,8 @@ class Walking(Averaging):
         # Some lines' last look shows a wide margin, which the training lines may never have.
         wide = slice(None, None, _MARGIN_EVERY)
         patches[wide, -1], at[wide, -1] = _margin(patches[wide, -2], inside[wide, -2]), _NOWHERE / 2
+        after = slice(1, None, 2), on.shape[1]
+        patches[after] = _continued(patches[after], inside[after])
         readings = agent.reader(patches.flatten(0, 1)).unflatten(0, at.shape)
 
         # Here END is nothing.
@@ -146,11 +150,22 @@ def _centred(seen: Observation) -> tuple[Tensor, Tensor]:
     return glimpse - inside * (glimpse.sum((2, 3), keepdim=True) / inside.sum((2, 3), keepdim=True)), inside
 
 
-def _margin(patches: Tensor, inside: Tensor) -> Tensor:
-    """Patches of background alone: each one's cells are drawn at random from its three plainest columns."""
+def _plainest(patches: Tensor, inside: Tensor) -> Tensor:
+    """Each patch's three plainest columns within the image."""
     contrast = patches.var(2).sum(1).where(inside.amax((1, 2)) > 0.99, torch.inf)
-    plainest = contrast.topk(3, largest=False).indices[:, None, None]
-    cells = patches.take_along_dim(plainest, 3).flatten(2)
+    return patches.take_along_dim(contrast.topk(3, largest=False).indices[:, None, None], 3)
+
+
+def _continued(patches: Tensor, inside: Tensor) -> Tensor:
+    """As if the image went on past its edge, with more of its plainest columns."""
+    columns = _plainest(patches, inside)[..., torch.randint(3, patches.shape[3:], device=patches.device)]
+    filled, rows = patches + (1 - inside.amax(2, True)) * columns, inside.amax(3, True)
+    return filled - rows * (filled.mean(3, True).sum(2, True) / rows.sum(2, True))
+
+
+def _margin(patches: Tensor, inside: Tensor) -> Tensor:
+    """Patches of background alone: each one's cells are drawn at random from its plainest columns."""
+    cells = _plainest(patches, inside).flatten(2)
     drawn = cells[..., torch.randint(cells.shape[2], patches.shape[2:], device=cells.device)]
     return drawn - drawn.mean((2, 3), keepdim=True)
 
@@ -160,6 +175,13 @@ def _some_symbols(places: Tensor) -> tuple[Tensor, Tensor]:
     count = (places < _NOWHERE).sum(1, keepdim=True)
     turns = torch.arange(min(_MOST_SYMBOLS, max(2, round(0.9 * (places.shape[1] - 1)))), device=places.device)
     return (turns + (torch.rand_like(places[:, :1]) * count).long()) % count.clamp(min=1), count > 0
+
+
+def _after_the_text(places: Tensor, walk: Any) -> Tensor:
+    """About where the walk looks once it has read a line's last symbol, within the image."""
+    last = places.where(places < _NOWHERE, -1).amax(1)
+    edge = _ROW * (last / _ROW).round() + 1
+    return (last + walk.unit * (0.9 + 0.6 * torch.rand_like(last))).minimum(edge)
 
 
 def _between_symbols(places: Tensor, walk: Any, end: Tensor) -> Tensor:

@@ -190,6 +190,20 @@ def test_it_reads_varied_words_from_labels_alone_and_longer_ones_too(agent, step
     assert agent == "soft" or edits < 0.05 * 20 * 12
 
 
+def test_scout_practises_the_margin_after_a_text_that_fills_its_image():
+    spec = make_task("captcha").spec
+    images = torch.full((2, 3, spec.height, spec.width), 255, dtype=torch.uint8)
+    images[:, :, 30:32] = 0  # a line through the background
+    labels, boxes = torch.full((2, spec.slots), spec.end), torch.zeros(2, spec.slots, 4)
+    labels[:, 0], boxes[:, 0] = 0, torch.tensor([165.0, 15, 30, 35])
+    agent, seen = built("scout", spec), []
+    agent.reader.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    agent.imitate(Scenes(images, labels, boxes))
+    after = seen[0].unflatten(0, (2, -1))[1, -3]  # its right half lies past the image's edge
+    assert after[..., -1].std() > 0.05
+    torch.testing.assert_close(after[..., -1], after[..., 0], atol=1e-3, rtol=0)
+
+
 def test_a_curriculum_practises_the_first_symbols_first_whether_or_not_the_rest_are_cut_off(
     words, monkeypatch
 ):
