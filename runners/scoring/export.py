@@ -203,7 +203,8 @@ def _quiet() -> Iterator[None]:
 
 @contextmanager
 def _without_stack_traces() -> Iterator[None]:
-    before, config.do_not_emit_stack_traces = config.do_not_emit_stack_traces, True
+    before = getattr(config, "do_not_emit_stack_traces", False)  # torch 2.11 lacks it
+    config.do_not_emit_stack_traces = True
     try:
         yield
     finally:
