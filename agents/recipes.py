@@ -93,12 +93,10 @@ def _text(spec: TaskSpec, window: tuple[float, float], finest: float) -> dict[st
     }
     pointing = {"pitch": spec.spacing, "gaps": 32, "steps": 16}
     # While nothing can be read the rewards are noise, which can fix a policy on blank places for good.
-    # An unsure start makes the first windows miss, just as an unsure pitch does the later ones.
-    unsure = max(varied, min(1, spec.drift[0] / spec.spacing) ** 2) if spec.variety else 0.0
     exploring = {
-        "policy_after": 0.08 + 0.15 * unsure,
-        "entropy": 0.06 - 0.03 * unsure,
-        "curriculum": 0.75 * unsure,
+        "policy_after": 0.08 + 0.15 * varied,
+        "entropy": 0.06 - 0.03 * varied,
+        "curriculum": 0.75 * varied,
     }
     layers = {"patch": 32, "reader": (16, 32, 64), "strides": (2, 2), "pools": (1, 1, 2), "features": 192}
     return looking | pointing | exploring | layers | {"dropout": 0.1, "tone": "standard"}
