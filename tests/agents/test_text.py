@@ -328,10 +328,9 @@ def test_soft_reads_it_too_and_says_where_it_read_each_symbol(margins, tmp_path)
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["soft", "cnn", "ctc", "ram", "cram", "scout"])
 def test_it_reads_two_rows(agent, tmp_path):
-    task = drawn((36, 44), in_two_rows)
-    assert (
-        task.spec.rows == 2 and train(agent, task, steps=400, out=tmp_path).metrics["sequence_accuracy"] > 0.9
-    )
+    task, steps = drawn((36, 44), in_two_rows), 600 if agent == "scout" else 400  # its teacher takes a share
+    assert task.spec.rows == 2
+    assert train(agent, task, steps=steps, out=tmp_path).metrics["sequence_accuracy"] > 0.9
 
 
 @pytest.mark.slow
