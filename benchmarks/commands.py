@@ -88,6 +88,9 @@ def export(side: Side, _: float) -> Cells:
     for agent, task in (("scout", "road-signs"), ("ram", "captcha")):
         side.run("train", agent, task, "--steps", "10", *_FEW, "--device", "cpu", "--out", f"export-{agent}")
         cells[f"`export` of `{agent}` on `{task}`"] = f"{side.run('export', f'export-{agent}'):.1f} s"
+        if (graph := side.folder / f"export-{agent}/graph.safetensors").exists():
+            graph.unlink()
+            cells[f"that `{agent}`, traced afresh"] = f"{side.run('export', f'export-{agent}'):.1f} s"
     return cells
 
 

@@ -33,6 +33,7 @@ from .scoring.mistakes import sheet_of_mistakes
 from .scoring.reader import Reader
 from .store.config import TrainSettings, split_overrides
 from .store.folder import CHECKPOINT, MISTAKES, REPLAY, RunFolder, write_whole
+from .store.graph import kept_graph
 from .store.limits import check_spec, within_memory
 from .store.replay import Replay, load_replay, mistakes, replay_of, sample
 from .store.verdicts import against_commonest
@@ -251,14 +252,15 @@ class Run:
         It reads lines as long as those of training, or as the longest among the images `longest`.
         """
         file = Path(out) if out else self.path / "model.onnx"
-        self._adjusted(settings, recall)._export(file, longest)
+        as_trained = not (settings or self._config.changed_code())
+        self._adjusted(settings, recall)._export(file, longest, as_trained)
         if self._folder.finished:
             record = self._folder.record()
             if caution := against_commonest(record.test, record.labels):
                 notice(caution)
         return file
 
-    def _export(self, file: Path, longest: Any) -> None:
+    def _export(self, file: Path, longest: Any, as_trained: bool) -> None:
         from .scoring.export import check_target, export  # its libraries take seconds to import
 
         spec = self._config.spec
@@ -269,8 +271,10 @@ class Run:
             if longest is not None:
                 spec, images = self._room_for(longest, images)
             check_target(file)
-            with waiting("Tracing the agent for ONNX"):
-                export(self._reader.agent_for(spec), self._reader.bounds.limits_in(spec), file, images)
+            agent = self._reader.agent_for(spec)
+            graph = kept_graph(self._folder, agent) if as_trained else None
+            with waiting("Checking the ONNX graph" if graph else "Tracing the agent for ONNX"):
+                export(agent, self._reader.bounds.limits_in(spec), file, images, graph)
 
     def _room_for(self, lines: Any, scenes: torch.Tensor) -> tuple[TaskSpec, torch.Tensor]:
         """The spec in which `predict` reads the longest of `lines`, and the run's `scenes` padded to it."""

@@ -16,6 +16,8 @@ from ...envs.task import FrozenScenes, batch_size
 from ...envs.usage.console import notice
 from ...envs.usage.errors import UsageError
 from ..machine import threads
+from ..store.folder import RunFolder
+from ..store.graph import keep_graph, kept_graph
 from .metrics import Metrics, Scoreboard
 from .sessions import as_input, open_session
 
@@ -66,19 +68,25 @@ def latency_ms(agent: Agent, scenes: Scenes) -> float:
         return 1000 * statistics.fmean(statistics.median(once(scene) for _ in range(3)) for scene in singles)
 
 
-def graph_of(agent: Agent, images: Tensor) -> bytes:
+def graph_of(agent: Agent, images: Tensor, folder: RunFolder | None = None) -> bytes:
+    """A run's `folder` keeps it, so that it is traced once."""
+    if folder and (graph := kept_graph(folder, agent)):
+        return graph
     from .export import checked_model  # its libraries take seconds to import
 
-    return checked_model(agent, images).SerializeToString()
+    graph = checked_model(agent, images).SerializeToString()
+    if folder:
+        keep_graph(folder, agent, graph)
+    return graph
 
 
-def onnx_ms(agent: Agent, images: Tensor, graph: bytes | None = None) -> float | None:
+def onnx_ms(agent: Agent, images: Tensor, folder: RunFolder | None = None) -> float | None:
     """The exported graph in ONNX Runtime, on a batch of one and one thread: the mean over images of each
-    one's median time. It is None for an agent that cannot be exported. `graph` saves tracing it again."""
+    one's median time. It is None for an agent that cannot be exported."""
     if agent.given_boxes:
         return None
     try:
-        session = open_session(graph or graph_of(agent, images))
+        session = open_session(graph_of(agent, images, folder))
     except UsageError as error:
         notice(f"No onnx_ms, as {str(error).splitlines()[0]}")
         return None
@@ -107,11 +115,13 @@ def parameters(agent: Agent) -> int:
     return sum(weights.numel() for weights in {w for name, w in named if "teacher" not in name.split(".")})
 
 
-def costs(agent: Agent, scenes: FrozenScenes, board: Scoreboard, timed: bool) -> Metrics:
+def costs(
+    agent: Agent, scenes: FrozenScenes, board: Scoreboard, timed: bool, folder: RunFolder | None = None
+) -> Metrics:
     some = timed_scenes(scenes)
     return {
         "flops": mean_flops(agent, scenes, board),
         "parameters": parameters(agent),
         "latency_ms": latency_ms(agent, some) if timed else None,
-        "onnx_ms": onnx_ms(agent, some.images) if timed else None,
+        "onnx_ms": onnx_ms(agent, some.images, folder) if timed else None,
     }

@@ -19,7 +19,6 @@ import onnx
 import torch
 from google.protobuf.message import DecodeError
 from onnx import helper
-from onnxscript import optimizer
 from torch import Tensor, nn
 from torch.fx import config
 
@@ -80,10 +79,13 @@ def _pool_last(block: nn.Sequential) -> None:
             block.append(pool)
 
 
-def export(agent: Agent, preparation: Preparation, file: Path, check_images: Tensor) -> None:
-    """Writes the file, if it reads `check_images` `(batch, channels, height, width)` as the agent does."""
+def export(
+    agent: Agent, preparation: Preparation, file: Path, check_images: Tensor, graph: bytes | None = None
+) -> None:
+    """Writes the file, if it reads `check_images` `(batch, channels, height, width)` as the agent does.
+    `graph` saves tracing it again."""
     check_target(file)
-    model = checked_model(agent, check_images)
+    model = checked_model(agent, check_images, graph)
     steps = preparation.model_dump(mode="json") | {"direction": agent.spec.direction}
     notes = {"alphabet": agent.spec.alphabet, "preparation": steps}
     if wanted := agent.recall_threshold:
@@ -105,13 +107,16 @@ def _is_ours(file: Path) -> bool:
     return False
 
 
-def checked_model(agent: Agent, images: Tensor) -> onnx.ModelProto:
+def checked_model(agent: Agent, images: Tensor, graph: bytes | None = None) -> onnx.ModelProto:
     if agent.given_boxes:
         raise UsageError("this agent needs the true boxes, so it reads no new images and cannot be exported")
     reader, images = _OneImage(agent), images.cpu()
     with torch.no_grad():
         rows = [reader.outputs(image.permute(1, 2, 0)) for image in images]
     expected = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+    if graph:
+        with suppress(Exception):  # another release of ONNX Runtime may refuse it
+            return _checked(onnx.load_from_string(graph), images, expected)
     if most_turns(reader.agent) > _FEW_TURNS:
         with suppress(Exception):  # a plug-in's turns may differ in ways that a loop cannot follow
             return _checked(_looped(reader.agent, images[0], list(expected)), images, expected)
@@ -147,6 +152,8 @@ def _checked(model: onnx.ModelProto, images: Tensor, expected: dict[str, Tensor]
 def _looped(agent: Agent, image: Tensor, names: list[str]) -> onnx.ModelProto:
     """Two turns are traced, however many there are. The optimiser waits until they are a loop, since it would
     take what the first turn gives for constants."""
+    from onnxscript import optimizer  # it takes a second to import, and a kept graph does without it
+
     image = image.permute(1, 2, 0).contiguous()
     traced = _traced(TwoTurns(agent, image), image, optimise=False)
     model = _batched(traced, as_loop(traced.graph, len(names), most_turns(agent) - 1), names)

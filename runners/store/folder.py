@@ -30,7 +30,7 @@ CONFIG, METRICS, EVENTS, LOCK = "run.json", "metrics.json", "events", ".lock"
 WEIGHTS, CHECKPOINT, REPLAY = "weights.safetensors", "checkpoint.safetensors", "replay.safetensors"
 START, SIGNATURES = "start.safetensors", "signatures.safetensors"
 ANSWERS, MISTAKES = "test.csv", "mistakes.safetensors"
-VALIDATION, STRESS = "validation.safetensors", "stress.json"
+VALIDATION, STRESS, GRAPH = "validation.safetensors", "stress.json", "graph.safetensors"
 _SPARE_PARAMETERS = 25_000_000
 _PARTIAL = ".partial"
 

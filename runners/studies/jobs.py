@@ -13,14 +13,13 @@ from ..machine import choose_device, describe_machine
 from ..plugins import UserCode
 from ..scoring import cost
 from ..store.config import RunConfig
-from ..store.folder import CONFIG, RunFolder, write_whole
+from ..store.folder import CONFIG, RunFolder
 from ..training.features import featured
 from ..training.loop import complete
 from ..training.progress import Status, Watcher
 from ..training.readiness import check_size
 from ..training.start import begin
 
-GRAPH = "untimed.onnx"
 _LOCK_WAIT = 15  # seconds for the worker of a killed study to let go
 
 
@@ -33,7 +32,7 @@ class Job(NamedTuple):
     code: UserCode
     task: Task
     traces: bool = False
-    """Whether it leaves its ONNX graph in the run folder, for the study to time and then remove."""
+    """Whether it leaves its ONNX graph in the run folder, for the study to time."""
 
     @property
     def leaves_state(self) -> bool:
@@ -70,4 +69,4 @@ class Job(NamedTuple):
     def _leave_graph(self) -> None:
         with contextlib.suppress(UsageError):  # the study tries again, and says why it cannot be exported
             agent, scenes = self.timed("cpu")
-            write_whole(self.path / GRAPH, cost.graph_of(agent, scenes.images))
+            cost.graph_of(agent, scenes.images, RunFolder(self.path))

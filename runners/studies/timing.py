@@ -9,7 +9,7 @@ from ...envs.usage.errors import UsageError
 from ..scoring import cost
 from ..store.folder import METRICS, RunFolder
 from ..store.records import Record
-from .jobs import GRAPH, Job
+from .jobs import Job
 
 Times = dict[str, float | None]
 
@@ -50,16 +50,14 @@ def time_runs(jobs: Sequence[Job], device: str) -> dict[str, str]:
                 known[job.config.identity] = _times(job, device)
             record.test.update(known[job.config.identity])
             RunFolder(job.path).write(METRICS, record)
-            (job.path / GRAPH).unlink(missing_ok=True)
         except Exception as error:  # it runs the user's code
             failures[job.title] = f"it could not be timed: {error}"
     return failures
 
 
 def _times(job: Job, device: str) -> Times:
-    (agent, scenes), file = job.timed(device), job.path / GRAPH
-    graph = file.read_bytes() if job.traces and file.exists() else None
+    agent, scenes = job.timed(device)
     return {
         "latency_ms": cost.latency_ms(agent, scenes),
-        "onnx_ms": cost.onnx_ms(agent, scenes.images, graph),
+        "onnx_ms": cost.onnx_ms(agent, scenes.images, RunFolder(job.path)),
     }

@@ -52,7 +52,7 @@ def finish(folder: RunFolder, config: RunConfig, task: Task, device: torch.devic
     trained = score(agent, scenes_of(task, config, "train", QUICK)).metrics()
     points = {"curve": curve(agent, test, board, thresholds)}
     record = Record(
-        test=board.metrics() | costs(agent, test, board, timed) | board.tables() | points,
+        test=board.metrics() | costs(agent, test, board, timed, folder) | board.tables() | points,
         validation=validated.metrics(),
         train_accuracy=trained["character_accuracy"],
         train_balanced_accuracy=trained["balanced_accuracy"],

@@ -21,12 +21,14 @@ from glimpsegym.agents.registry import AGENTS
 from glimpsegym.agents.scout import Scout
 from glimpsegym.envs import TaskSpec, UsageError
 from glimpsegym.envs.own.preparing import FORMAT_1, Preparation
-from glimpsegym.runners import load_plugin, train
+from glimpsegym.runners import load, load_plugin, train
 from glimpsegym.runners.scoring import cost
 from glimpsegym.runners.scoring.budgets import with_thresholds
 from glimpsegym.runners.scoring.export import checked_model, export
 from glimpsegym.runners.scoring.graphs import OUTPUTS
 from glimpsegym.runners.scoring.sessions import as_input, open_session
+from glimpsegym.runners.store.folder import GRAPH, RunFolder
+from glimpsegym.runners.store.graph import kept_graph
 
 CLASSES = TaskSpec(40, 32, 3, ("cat", "dog", "élan"), (9, 9))
 PHOTOS = replace(CLASSES, width=640, height=400, symbol=(24, 24), native=True)
@@ -270,6 +272,40 @@ def test_the_example_reads_a_photo_without_torch(exported, root, tmp_path):
     assert read["label"] == CLASSES.text(trace.symbols[0])
     assert list(read["probabilities"].values()) == pytest.approx(trace.probabilities[0].tolist(), abs=1e-5)
     assert read["confidence"] == pytest.approx(trace.confidences.item(), abs=1e-5)
+
+
+def test_export_takes_the_graph_of_training_only_while_it_is_the_agents(
+    exporting, noise_task, tmp_path, monkeypatch
+):
+    few = {"train.batch_size": 8, "train.test_scenes": 8}
+    run, traces = train("ram", noise_task(CLASSES), steps=2, out=tmp_path / "run", settings=few), []
+    kept = kept_graph(RunFolder(run.path), run.agent)
+
+    def checked(agent, images, graph):
+        traces.append(graph is None)
+        return onnx.load_from_string(kept)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("torch.export.export", lambda *_, **__: pytest.fail("it was traced again"))
+        session = onnxruntime.InferenceSession(load(run.path, "cpu").export())
+    images = some_images()
+    (probabilities,) = session.run(["probabilities"], as_input(images))
+    assert probabilities == pytest.approx(run.agent.see(images).probabilities.detach().numpy(), abs=1e-4)
+
+    monkeypatch.setattr("glimpsegym.runners.scoring.export.checked_model", checked)
+    run.export()
+    run.export(settings={"agent.glimpses": 1})
+    run.export(recall={"cat": 0.9})
+    with monkeypatch.context() as patch:
+        patch.setattr("glimpsegym.runners.store.graph._our_code", lambda: "a later release")
+        run.export()
+    changed = load(run.path, "cpu")
+    changed.agent.prior_shift += 1e-6
+    changed.export()
+    file = run.path / GRAPH
+    file.write_bytes(file.read_bytes()[:-9] + b"scratched")
+    run.export()
+    assert traces == [False, True, True, True, True, True]
 
 
 def check_against_predict(name, task, folder, settings=None):

@@ -118,18 +118,18 @@ def in_process(monkeypatch):
 def test_a_row_is_exported_once_when_all_training_is_over(in_process, marks, tmp_path, monkeypatch):
     finished, traced = [], []
 
-    def onnx_ms(agent, images, graph):
-        assert graph == b"traced"
+    def onnx_ms(agent, images, folder):
+        assert folder.path in traced
         finished.append(len(list(tmp_path.glob("*/metrics.json"))))
         return 0.5 if isinstance(agent, Cnn) else None
 
     monkeypatch.setattr(cost, "onnx_ms", onnx_ms)
-    monkeypatch.setattr(cost, "graph_of", lambda *_: traced.append(1) or b"traced")
+    monkeypatch.setattr(cost, "graph_of", lambda *given: traced.append(given[-1].path))
     for seeds in (1, 2):
         assert not compare(marks, "cnn,crop", seeds=seeds, steps=1, settings=FEW, out=tmp_path, device="cpu")
     times = [RunFolder(run).record().test["onnx_ms"] for run in sorted(tmp_path.iterdir())]
     assert finished == [2, 2] and times == [0.5, 0.5, None, None]
-    assert len(traced) == 2 and not list(tmp_path.glob("*/*.onnx"))
+    assert len(traced) == 2
 
 
 def test_damaged_runs_do_not_stop_a_study(in_process, marks, tmp_path):
