@@ -150,7 +150,7 @@ class Agent(nn.Module):
     @classmethod
     def continued(cls, settings: Any) -> Any:
         """The settings for a run that starts from trained weights: nothing is held still at first."""
-        waits = [name for name in ("policy_after", "size_after", "curriculum") if hasattr(settings, name)]
+        waits = [name for name in ("policy_after", "size_after", "bag") if hasattr(settings, name)]
         return settings.model_copy(update=dict.fromkeys(waits, 0.0))
 
     def initialise(self) -> None:

@@ -16,7 +16,7 @@ class Backprop(Unrewarded):
     Settings = Exploring  # without the entropy bonus, a policy can leave the text for good
 
     def play(self, scenes: Scenes) -> Play:
-        scenes, weight, pulls = self.shortened(scenes), self.policy_weight(), []
+        weight, pulls = self.policy_weight(), []
 
         def steer(move: Move, turn: int) -> tuple[Tensor, Tensor]:
             # The window stays the move's own, and takes on the relaxed one's gradient.

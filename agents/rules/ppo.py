@@ -43,7 +43,6 @@ class Ppo(Reinforce):
         """How far from 1 a move's probability ratio may pay."""
 
     def update(self, scenes: Scenes, optimiser: torch.optim.Optimizer) -> Figures:
-        scenes = self.shortened(scenes)
         with dropping(self.agent, masks := []):
             trajectory = self.agent.rollout(scenes)
         first = self.grade(trajectory, scenes)

@@ -8,7 +8,6 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ...attention.lines import may_trim
 from ...envs.scenes import Scenes
 from ...envs.usage import settings
 from ...envs.usage.errors import UsageError
@@ -17,10 +16,11 @@ from ..parts import Move, Policy
 from ..settings import Share
 from ..stopping import stopping_loss
 from ..trajectory import Trajectory
+from .bag import bag_loss
 from .rewards import Reward, marginal_returns, returns
 
 Figures = dict[str, Tensor]
-_FIRST_SLOTS = 2.5  # of a curriculum. Half way through it, there are twice as many.
+_BAG_WEIGHT = 2.0  # at the start, beside the cross-entropy. It falls to zero in a straight line.
 
 
 @dataclass
@@ -52,9 +52,9 @@ class Exploring(_Weighted):
     """The bonus that keeps a pointer or a map exploring."""
     policy_after: Share = 0.0
     """The share of training for which the policy waits while the reader learns."""
-    curriculum: Share = 0.0
-    """The share of training over which the part of a text that is practised grows from its first two symbols
-    to all of them. After a window that misses, the later ones are on the wrong symbols too."""
+    bag: Share = 0.0
+    """The share of training for which the reader of a text also learns that each window shows some symbol of
+    the label. It can then start before the policy has found the right ones."""
 
 
 class Rule:
@@ -81,7 +81,7 @@ class Rule:
     def idle(cls, settings: Any) -> dict[str, str]:
         reward = getattr(settings, "reward", "dense")
         unused = {} if reward == "dense" else {"discount": f"agent.reward={reward}"}
-        return unused if settings.recipe == "text" else unused | {"curriculum": "a label of one symbol"}
+        return unused if settings.recipe == "text" else unused | {"bag": "a label of one symbol"}
 
     def rates(self) -> dict[nn.Module, float]:
         """Its networks that learn at another rate, as a multiple of `train.rate`."""
@@ -92,23 +92,7 @@ class Rule:
         raise NotImplementedError
 
     def play(self, scenes: Scenes) -> Play:
-        scenes = self.shortened(scenes)
         return self.grade(self.agent.rollout(scenes), scenes)
-
-    def practised(self, labels: Tensor) -> Tensor:
-        """Which slots count: those up to END, as far as the `curriculum` has come."""
-        scored, share = self.agent.spec.scored(labels), getattr(self.settings, "curriculum", 0)
-        if not share:
-            return scored
-        slots = torch.arange(1, labels.shape[1] + 1, device=labels.device)
-        return scored & (slots * (1 - self.agent.progress / share) <= _FIRST_SLOTS)
-
-    def shortened(self, scenes: Scenes) -> Scenes:
-        """Without the slots that no scene practises, where that makes no device wait."""
-        if not (self.agent.spec.sequence and may_trim(scenes.labels)):
-            return scenes
-        slots = max(2, int(self.practised(scenes.labels).sum(1).max()))
-        return Scenes(scenes.images, *(part if part is None else part[:, :slots] for part in scenes[1:]))  # type: ignore
 
     def loss(self, scenes: Scenes) -> Figures:
         play = self.play(scenes)
@@ -128,8 +112,12 @@ class Rule:
         figures = {
             "reading": agent.look_pooling.loss(logits, features, labels, read),
             "reward": masked_mean(earned, counted),
-            "accuracy": masked_mean(right[..., -1], self.practised(labels)),
+            "accuracy": masked_mean(right[..., -1], agent.spec.scored(labels)),
         }
+        if agent.spec.sequence and (share := getattr(self.settings, "bag", 0)):
+            weight = _BAG_WEIGHT * (1 - agent.progress / share).relu()
+            bag = bag_loss(logits[:, :, -1], labels, agent.spec.spoken(labels))
+            figures["reading"] = figures["reading"] + weight * bag
         if self.settings.price and (looks := len(moves)) > 1:
             logits, known, states = logits[:, 0].detach(), features.detach(), trajectory.states
             stops = [
@@ -142,7 +130,7 @@ class Rule:
 
     def rewards(self, logits: Tensor, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each move's return, which moves count, and after which the reader is trained."""
-        scored = self.practised(labels)
+        scored = self.agent.spec.scored(labels)
         if self.settings.reward != "marginal":
             return returns(logits, labels, scored, self.settings.reward, self.settings.discount)
         earned = marginal_returns(
@@ -155,7 +143,7 @@ class Rule:
         """All the figures, with `loss`. The policy's term gets its entropy bonus, and waits its turn."""
         figures, policy = play.figures | terms, terms["policy"]
         if entropies := [move.entropy for move in play.moves if move.entropy is not None]:
-            scored = self.practised(play.scenes.labels)
+            scored = self.agent.spec.scored(play.scenes.labels)
             figures["entropy"] = masked_mean(play.by_move(entropies).mean(2), scored)
             policy = policy - self.entropy_weight() * figures["entropy"]
         others = sum(
@@ -193,4 +181,4 @@ class Unrewarded(Rule):
     Settings = _Weighted  # type: ignore
 
     def rewards(self, logits: Tensor, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return returns(logits, labels, self.practised(labels), "dense", 0.0)
+        return returns(logits, labels, self.agent.spec.scored(labels), "dense", 0.0)

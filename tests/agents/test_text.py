@@ -1,6 +1,7 @@
 """Text with labels and no boxes: what is measured of it, and that the agents then read it."""
 
 import importlib
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from glimpsegym.agents.parts import Pointer
 from glimpsegym.agents.registry import AGENTS
+from glimpsegym.agents.rules.bag import bag_loss
 from glimpsegym.attention.lines import line_ends
 from glimpsegym.envs import Draws, Scenes, from_tensors, make_task
 from glimpsegym.envs.own import measuring
@@ -204,20 +206,26 @@ def test_scout_practises_the_margin_after_a_text_that_fills_its_image():
     torch.testing.assert_close(after[..., -1], after[..., 0], atol=1e-3, rtol=0)
 
 
-def test_a_curriculum_practises_the_first_symbols_first_whether_or_not_the_rest_are_cut_off(
-    words, monkeypatch
-):
-    task = words[False]
-    agent, scenes = built("cram", task.spec, curriculum=0.8).eval(), FrozenScenes(task, "val").take(slice(16))
-    counts = []
-    for progress in (0, 0.4, 0.8):
+def test_the_bag_pays_for_reading_the_labels_symbols_in_any_order_and_not_for_a_common_letter():
+    labels = torch.tensor([[0, 1, 5, 5], [0, 2, 5, 5], [0, 3, 5, 5], [0, 4, 5, 5], [5, 5, 5, 5]])
+
+    def loss(read):
+        return float(bag_loss(20.0 * torch.nn.functional.one_hot(read, 6), labels, labels < 5))
+
+    assert loss(labels[:, [1, 0, 2, 3]]) == pytest.approx(loss(labels)) == pytest.approx(-0.693, abs=0.01)
+    assert loss(torch.zeros_like(labels)) > -0.01
+    assert loss(labels.roll(1, 0)) > 1
+
+
+def test_the_bag_adds_to_the_readers_loss_only_for_its_share_of_training(words):
+    task, losses = words[False], {}
+    scenes = FrozenScenes(task, "val").take(slice(16))
+    for bag, progress in itertools.product((0, 0.5), (0.2, 0.5)):
+        torch.manual_seed(0)
+        agent = built("cram", task.spec, bag=bag).eval()
         agent.progress.fill_(progress)
-        counts.append(int(agent.learner.play(scenes).counted.sum()))
-    assert 2 * 16 == counts[0] < counts[1] < counts[2] == task.spec.spoken(scenes.labels).sum()
-    agent.progress.fill_(0.3)
-    cut = agent.loss(scenes)
-    monkeypatch.setattr("glimpsegym.agents.rules.rule.may_trim", lambda _: False)
-    torch.testing.assert_close(agent.loss(scenes), cut)
+        losses[bag, progress] = agent.loss(scenes)["reading"].item()
+    assert losses[0.5, 0.2] != losses[0, 0.2] and losses[0.5, 0.5] == losses[0, 0.5]
 
 
 @pytest.mark.parametrize("name", ["ram", "cram"])
@@ -340,9 +348,7 @@ def test_it_reads_two_rows(agent, tmp_path):
         ("light", "soft", 400, 0.9),
         ("light", "ram", 500, 0.6),
         ("anywhere", "soft", 400, 0.9),
-        pytest.param(
-            "anywhere", "ram", 500, 0.6, marks=pytest.mark.xfail(reason="it learns on only some seeds")
-        ),
+        ("anywhere", "ram", 500, 0.6),
     ],
 )
 def test_the_defaults_read_generated_lines(name, agent, steps, least, root, tmp_path, monkeypatch):
