@@ -5,7 +5,7 @@ import math
 from typing import Annotated, NamedTuple
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -32,6 +32,10 @@ class Reading(NamedTuple):
     def attention(self) -> Tensor:
         """`(batch, places)`: the heads' mean."""
         return self.scores.softmax(2).mean(1)
+
+    def entropy(self) -> Tensor:
+        """Of the attention: the mean over photos and heads."""
+        return -(self.scores.softmax(2) * self.scores.log_softmax(2)).sum(2).mean()
 
     def loss(self, labels: Tensor) -> dict[str, Tensor]:
         labels = labels.expand(-1, self.scores.shape[1])
@@ -80,6 +84,8 @@ class Mil(ImageAgent):
         """Attention heads, whose answers are averaged."""
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
         """Of the feature map's channels."""
+        entropy: NonNegativeFloat = 0.0
+        """A bonus for attention that is spread out, so that no photo is known by one speck of its own."""
 
     settings: Settings
     recipes = ("object", "search")
@@ -93,12 +99,12 @@ class Mil(ImageAgent):
             return Preset(layers, {"rate": 1e-4, "weight_decay": 5e-4, "batch_size": 1})
         seen = shrunken(spec)
         values = {"scale": seen.symbol[0] / spec.symbol[0], "tone": tone_for(spec)}
-        values |= {"strides": strides_for(seen)[:4], "pools": (1, 1, 2)}
+        values |= {"strides": strides_for(seen)[:4], "pools": (1, 1, 2), "entropy": 0.02}
         return Preset(values, {"batch_size": 8, "weight_decay": 0.05})
 
     @classmethod
     def pretrained(cls, spec: TaskSpec) -> Preset:
-        values = {"scale": dense_scale(spec), "tone": "plain", "depth": 16, "dropout": 0.2}
+        values = {"scale": dense_scale(spec), "tone": "plain", "depth": 16, "dropout": 0.2, "entropy": 0.0}
         if spec.recipe == "object":
             values |= {name: backbone_recipe(spec).agent[name] for name in ("depth", "enlarge")}
         return Preset(values | dict.fromkeys(("widths", "strides", "pools"), ()), {"rate": 2e-3})
@@ -135,7 +141,9 @@ class Mil(ImageAgent):
         )
 
     def loss(self, scenes: Scenes) -> dict[str, Tensor]:
-        return self.read(scenes.images).loss(scenes.labels)
+        reading = self.read(scenes.images)
+        figures, entropy = reading.loss(scenes.labels), reading.entropy()
+        return figures | {"loss": figures["loss"] - self.settings.entropy * entropy, "entropy": entropy}
 
     def forward(self, images: Tensor, boxes: Tensor | None = None) -> Trace:
         reading = self.read(images)

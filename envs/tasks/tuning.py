@@ -16,7 +16,7 @@ def evenly_set(spec: TaskSpec) -> dict[str, dict[str, Any]]:
     plain = {"agent.resize": 1, "agent.trim": False, "agent.kernels": (), "agent.strides": (2, 2, 2)}
     return {
         "ram cram dram": reader,
-        "ram": retina | {"agent.cell": None, "train.rate": 8e-3},
+        "ram": retina | {"agent.cell": None, "train.rate": 8e-3, "train.batch_size": 48},
         "soft ctc": plain | {"train.optimiser": "adam", "train.batch_size": 16, "train.rate": 3e-3},
         "soft": {"agent.widths": (16, 32, 48, 48, 48), "agent.span": 1.25},
         "ctc": {"agent.widths": (16, 32, 64, 64, 96), "agent.dropout": 0},
