@@ -1,5 +1,6 @@
 """Small objects in large photos, and pretrained readers."""
 
+import math
 import socket
 
 import pytest
@@ -224,6 +225,16 @@ def test_mil_learns_and_its_attention_is_on_the_object():
     assert (trace.symbols == scenes.labels).float().mean() > 0.9
     assert ((trace.boxes - scenes.boxes[:, :1])[spots].abs().amax(2) < 16).float().mean() > 0.9
     torch.testing.assert_close(trace.maps.sum((1, 2, 3)), torch.ones(30))
+
+
+def test_the_entropy_bonus_spreads_the_attention_of_mil():
+    entropies = []
+    for bonus in (0, 0.5):
+        torch.manual_seed(0)
+        agent, scenes = build("mil", entropy=bonus), photos(6)
+        optimiser = torch.optim.Adam(agent.parameters(), 5e-3)
+        entropies.append([agent.update(scenes, optimiser)["entropy"].item() for _ in range(25)][-1])
+    assert entropies[0] + 0.5 < entropies[1] <= math.log(math.prod(agent.grid))
 
 
 def test_a_window_at_the_edge_moves_inside_the_photo():
