@@ -91,7 +91,7 @@ TABLES = {
     ),
     "size": Table(
         [
-            _only(DIGITS, "cram,cram:resize=false:window=30"),
+            replace(DIGITS, agents="cram,cram:resize=false:window=30", seeds=3),
             Experiment("scaled-mnist", "cram,cram:resize=false:window=46", 0.5),
         ],
         "task, agent, right, commonest answer, IoU, r, FLOPs, steps",
