@@ -83,7 +83,8 @@ def glimpse_recipe(spec: TaskSpec) -> Preset:
 
 def _text(spec: TaskSpec, window: tuple[float, float], finest: float) -> dict[str, Any]:
     """One look a symbol. The more the lines differ, the more of the next symbol a window shows, and the
-    longer a rewarded policy waits for its reader."""
+    longer a rewarded policy waits for its reader. That reader starts on a bag of symbols as far as the lines
+    differ in pitch or in start: where its windows are right already, the bag only blurs their order."""
     varied = spec.variety[0] ** 2 if spec.variety else 0.0
     width, height = (1 + 1.3 * varied) * window[0], (1 + 0.25 * varied) * window[1]
     looking = {
@@ -96,7 +97,7 @@ def _text(spec: TaskSpec, window: tuple[float, float], finest: float) -> dict[st
     exploring = {
         "policy_after": 0.08 + 0.15 * varied,
         "entropy": 0.06 - 0.03 * varied,
-        "bag": 0.5,
+        "bag": 0.5 * min(1, max(varied, (spec.drift[0] / spec.spacing) ** 2)),
     }
     layers = {"patch": 32, "reader": (16, 32, 64), "strides": (2, 2), "pools": (1, 1, 2), "features": 192}
     return looking | pointing | exploring | layers | {"dropout": 0.1, "tone": "standard"}

@@ -1,5 +1,6 @@
 """Random changes to lines of text that keep them legible. Boxes move with the pixels."""
 
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -10,15 +11,18 @@ from ..attention.lines import line_ends, may_trim
 from .draws import Draws, mix
 from .scenes import Scenes, TaskSpec
 
+_FEW_LINES = 2000  # a larger set shows more of its own variety, and is not soon learned by heart
 _KNOTS = 64  # of the warp along a line, one for each pitch; a longer line repeats them
 _NOISE = 257  # the side of the table from which each scene takes its noise
 
 
-def augment_lines(scenes: Scenes, draws: Draws, spec: TaskSpec) -> Scenes:
+def augment_lines(scenes: Scenes, draws: Draws, spec: TaskSpec, lines: int = 1) -> Scenes:
     """Each line is scaled, slanted, tilted, shifted and gently warped, as far as `spec.variety` says that the
-    lines themselves differ. Then its colours change, and it may be blurred and get noise. Its flat end stays
-    flat, and no symbol leaves the scene."""
+    lines themselves differ, and less in a set of many `lines`. Then its colours change, and it may be blurred
+    and get noise. Its flat end stays flat, and no symbol leaves the scene."""
     assert spec.variety
+    variety = spec.variety[0] * min(1, _FEW_LINES / lines), spec.variety[1]
+    spec = replace(spec, variety=variety)
     (images, labels, boxes), line = spec.turn_scenes(scenes), spec.turned()
     ends = line_ends(images)
     width = min(line.width, int(1.1 * ends.max()) + 8) if may_trim(ends) else line.width
@@ -29,7 +33,7 @@ def augment_lines(scenes: Scenes, draws: Draws, spec: TaskSpec) -> Scenes:
     grid = torch.stack([across * (2 / width) - 1, down * (2 / line.height) - 1], -1)
     pixels = F.grid_sample(images[..., :width].float(), grid, padding_mode="border", align_corners=False)
     flat = images[:, :, :1, -1:].float()
-    pixels, flat = _recoloured(pixels, flat, draws, spec.variety)
+    pixels, flat = _recoloured(pixels, flat, draws, variety)
     inside = (x < bend.end)[:, None]
     changed = flat.round().byte().repeat(1, 1, line.height, line.width)
     changed[..., :width] = torch.where(inside, pixels, flat).round_().byte()

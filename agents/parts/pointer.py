@@ -15,6 +15,7 @@ from .tones import non_blank, toned
 
 _STRAY = 1 / 3  # how far from one pitch a step to the next symbol may be, in pitches
 _LEAST_STEP = 0.4  # to a next symbol, in pitches
+_ROUNDING = 1e-4  # a cell may lie just on a limit, and must fall on the same side of it in any runtime
 _NEW_ROW = -0.7  # the logit of starting a new row, against that of going on along this one
 _SEEN = -100.0  # added to the logit of a place that is ruled out
 
@@ -143,7 +144,7 @@ class Pointer(nn.Module):
             x, y = x.masked_fill(fresh, self.first - unit), y.masked_fill(fresh, self.level)
             pull = torch.where(fresh, 0.5 / self.drift**2, pull)
         dx, dy = (cells.x - x) * (1 / unit), (cells.y - y) * (spec.height / 2 / spec.symbol[1])  # in symbols
-        columns, rows = -30.0 * (cells.x.abs() > 1), -30.0 * (cells.y.abs() > 1)
+        columns, rows = (-30.0 * (places.abs() > 1 + _ROUNDING) for places in (cells.x, cells.y))
         if self.pitch:
             dx = dx - float(advance)
             level = y if spec.leading else self.level
@@ -152,7 +153,7 @@ class Pointer(nn.Module):
                 rows - 0.5 * ((cells.y - level) / self.sway).square(),
             )
         if self.steps and advance:  # or it may learn to stay on a word's first letters, and guess the rest
-            columns = columns + _SEEN * ((dx < _LEAST_STEP - 1) & (last[:, :1] > -1))
+            columns = columns + _SEEN * ((dx < _LEAST_STEP + _ROUNDING - 1) & (last[:, :1] > -1))
         prior = rows[:, :, None] + columns[:, None]
         if spec.leading and self.first is not None and advance:  # or it starts the next row
             back = -0.5 * ((cells.x - self.first) / (unit * self.drift)).square() - 30.0 * (last[:, :1] <= -1)

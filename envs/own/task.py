@@ -236,7 +236,7 @@ class OwnImages(Task):
         if self.spec.native:
             return augment(scenes, draws, shift=0.02, zoom=0.1, flip=self.settings.flip)
         if self.spec.variety:
-            return augment_lines(scenes, draws, self.spec)
+            return augment_lines(scenes, draws, self.spec, len(items.labels))
         shift, width, height = 0.05, self.spec.width, self.spec.height
         if self.preparation.fit == "line":  # a stored run's text, whose first symbol must stay in view
             shift = min(shift, 0.2 * height / width), min(shift, 0.2 * width / height)

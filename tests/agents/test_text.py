@@ -15,7 +15,8 @@ from glimpsegym.agents.parts import Pointer
 from glimpsegym.agents.registry import AGENTS
 from glimpsegym.agents.rules.bag import bag_loss
 from glimpsegym.attention.lines import line_ends
-from glimpsegym.envs import Draws, Scenes, from_tensors, make_task
+from glimpsegym.envs import Draws, Scenes, TaskSpec, from_tensors, make_task
+from glimpsegym.envs.line_augment import augment_lines
 from glimpsegym.envs.own import measuring
 from glimpsegym.envs.stream import SceneStream
 from glimpsegym.envs.task import FrozenScenes
@@ -236,6 +237,31 @@ def test_a_pointer_moves_on_from_each_symbol_however_much_it_wants_to_stay(name,
     pointer.steps.bias.data[0] = 30
     centres = torch.stack([move.centre[:, 0] for move in agent.eval().rollout(scenes).moves[:4]], 1)
     assert (centres.diff(dim=1) * agent.spec.width / 2 > agent.spec.spacing / 3).all()
+
+
+def test_rounding_rules_no_cell_in_or_out_where_it_lies_just_on_the_least_step_or_the_edge():
+    spec = TaskSpec(64, 64, 1, tuple("ab"), (20, 40), max_length=3, pitch=20)
+    pointer, last = Pointer(spec, 4, steps=16), torch.zeros(2, 2)
+    cells = pointer.cells(torch.zeros(2, 1, 1, 2), last, torch.ones(2, 2))
+    limits = torch.tensor([0.4 * 20 / 32, 1.0]) + torch.tensor([[-1e-6], [1e-6]])
+    below, above = pointer.logits(cells._replace(x=limits), torch.zeros(2, 4), last)
+    torch.testing.assert_close(below, above, atol=1e-2, rtol=0)
+
+
+def test_the_lines_of_a_large_set_are_warped_less(words):
+    spec, scenes = (
+        replace(words[True].spec, variety=(1.0, 0.0)),
+        FrozenScenes(words[True], "val").take(slice(32)),
+    )
+    changed = (augment_lines(scenes, Draws(torch.arange(32)), spec, lines) for lines in (500, 50_000))
+    few, many = ((one.boxes - scenes.boxes)[..., 2:].abs().mean() for one in changed)
+    assert 0 < many < few / 10
+
+
+def test_the_bag_is_for_lines_that_differ_in_pitch_or_in_start():
+    even = TaskSpec(160, 32, 1, tuple("ab"), (16, 24), max_length=5, pitch=16, start=(10, 16))
+    specs = even, replace(even, drift=(20.0, 0.0)), replace(even, variety=(1.0, 0.0))
+    assert [built("ram", spec).settings.bag > 0 for spec in specs] == [False, True, True]
 
 
 def test_a_teacher_keeps_each_window_on_its_own_symbol_and_puts_end_after_the_last(words):
