@@ -14,7 +14,7 @@ from ..envs.task import FrozenScenes, Task, batch_size
 from ..envs.tasks.clutter import ClutteredTask
 from ..envs.usage.console import notice, progress
 from ..envs.usage.errors import UsageError
-from .machine import announce, choose_device, threads
+from .machine import announce, choose_device, keep_freed_memory, threads
 from .reopening import task_to_score
 from .reporting.reading import Result, read_results
 from .reporting.results import boards, in_order
@@ -62,6 +62,7 @@ def stress(
             f"there are no finished runs with weights in {path}: give a run, or a folder of runs"
         )
     announce([where], "Running")
+    keep_freed_memory()
     trials, named = Trials([], problems), len(problems)
     for board in boards(in_order(results)):
         rows = {result.folder.path: row.label for row in board.rows for result in row.results}

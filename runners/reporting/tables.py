@@ -39,6 +39,7 @@ _KEYS = (
 )
 _SAME = {
     "whole": "accuracy",
+    "validation_cer": "validation",
     "sequence_accuracy": "accuracy",
     "character_accuracy": "characters",
     "majority_accuracy": "majority",
@@ -123,7 +124,7 @@ def _every_column(board: Board) -> list[Column]:
             _share("auc", "{:.3f}".format),
         ),
         (
-            "validation",
+            "validation CER" if board.ranked_by == "cer" else "validation",
             f"{'CER' if board.ranked_by == 'cer' else board.accuracy_name} on validation scenes: "
             "choose settings by it",
             _mean(board.ranked_by, percent, "validation"),
