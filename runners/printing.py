@@ -99,19 +99,22 @@ def print_mistakes(mistakes: "Sequence[Mistake]") -> None:
 
 
 def print_trials(trials: "Trials", as_json: bool) -> None:
-    """A table for each task: the share of whole labels right, as the mean over each row's seeds."""
+    """For each task, a table of whole labels right. A second has what that share hides: a text's CER, or the
+    balanced accuracy of classes. Each figure is the mean over a row's seeds."""
     if as_json:
         return print(json.dumps(trials, indent=1))
     tables: dict[str, Any] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for trial in trials:
         title, level = f"{trial['task']}, {trial['scenes']:,} scenes", "{disturbance} {strength:g}"
-        tables[title][level.format(**trial)][trial["row"]].append(trial["sequence_accuracy"])
+        finer = ("balanced_accuracy", "balanced accuracy") if trial["cer"] is None else ("cer", "CER")
+        for metric, name in (("sequence_accuracy", "whole labels right"), finer):
+            tables[f"{title}: {name}"][level.format(**trial)][trial["row"]].append(trial[metric])
     for title, levels in tables.items():
         means = (
             [level, *(f"{statistics.fmean(seeds):.1%}" for seeds in rows.values())]
             for level, rows in levels.items()
         )
-        _print_table([f"{title}: whole labels right", *next(iter(levels.values()))], means)
+        _print_table([title, *next(iter(levels.values()))], means)
     if trials.page:
         notice(f"Open {trials.page} for the charts.")
 

@@ -9,7 +9,9 @@ from glimpsegym.envs import Scenes, TaskSpec, UsageError
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.envs.tasks.clutter import ClutteredTask
 from glimpsegym.runners import Study, stress, train
+from glimpsegym.runners.printing import print_trials
 from glimpsegym.runners.scoring.disturbances import DISTURBANCES, disturbed
+from glimpsegym.runners.stressing import Trials
 
 
 class Squares(ClutteredTask):
@@ -70,9 +72,19 @@ def test_a_study_keeps_its_trials_beside_its_runs_and_draws_them(tmp_path):
         stress(tmp_path)
 
 
+def test_the_tables_show_that_a_rare_class_is_lost(capsys):
+    about = {"task": "parts", "scenes": 100, "row": "mil", "disturbance": "noise", "strength": 0.2}
+    print_trials(
+        Trials([about | {"sequence_accuracy": 0.9, "balanced_accuracy": 0.5, "cer": None}], []), False
+    )
+    whole, balanced = capsys.readouterr().out.split("balanced accuracy")
+    assert "90.0%" in whole and "50.0%" in balanced
+
+
 def test_the_command_scores_one_run_of_text(captcha_run, cli, tmp_path):
     shutil.copytree(captcha_run.path, tmp_path / "run")
     code, out, _ = cli("stress", "run", "--scenes", 4, "--json")
     assert not code and len(json.loads(out)) == 16 and all(trial["cer"] for trial in json.loads(out))
-    assert "occlusion 0.4" in cli("stress", "run", "--scenes", 1)[1]
+    table = cli("stress", "run", "--scenes", 1)[1]
+    assert table.count("occlusion 0.4") == 2 and "CER" in table
     assert cli("stress", "nowhere")[0] == cli("stress", "run", "--scenes", 0)[0] == 1
