@@ -16,7 +16,7 @@ _KNOTS = 64  # of the warp along a line, one for each pitch; a longer line repea
 _NOISE = 257  # the side of the table from which each scene takes its noise
 
 
-def augment_lines(scenes: Scenes, draws: Draws, spec: TaskSpec, lines: int = 1) -> Scenes:
+def augment_lines(scenes: Scenes, draws: Draws, spec: TaskSpec, lines: int) -> Scenes:
     """Each line is scaled, slanted, tilted, shifted and gently warped, as far as `spec.variety` says that the
     lines themselves differ, and less in a set of many `lines`. Then its colours change, and it may be blurred
     and get noise. Its flat end stays flat, and no symbol leaves the scene."""

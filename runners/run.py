@@ -261,7 +261,7 @@ class Run:
         return file
 
     def _export(self, file: Path, longest: Any, as_trained: bool) -> None:
-        from .scoring.export import check_target, export  # its libraries take seconds to import
+        from .scoring.export import export  # its libraries take seconds to import
 
         spec = self._config.spec
         if self.agent.given_boxes:
@@ -270,7 +270,6 @@ class Run:
             images = pixels(self._replay().scenes.images, (spec.width, spec.height))
             if longest is not None:
                 spec, images = self._room_for(longest, images)
-            check_target(file)
             agent = self._reader.agent_for(spec)
             graph = kept_graph(self._folder, agent) if as_trained else None
             with waiting("Checking the ONNX graph" if graph else "Tracing the agent for ONNX"):

@@ -84,7 +84,8 @@ def export(
 ) -> None:
     """Writes the file, if it reads `check_images` `(batch, channels, height, width)` as the agent does.
     `graph` saves tracing it again."""
-    check_target(file)
+    if file.exists() and not _is_ours(file):
+        raise UsageError(f"{file} is not a file that export wrote: choose another --out")
     model = checked_model(agent, check_images, graph)
     steps = preparation.model_dump(mode="json") | {"direction": agent.spec.direction}
     notes = {"alphabet": agent.spec.alphabet, "preparation": steps}
@@ -94,11 +95,6 @@ def export(
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
     write_whole(file, model.SerializeToString())
-
-
-def check_target(file: Path) -> None:
-    if file.exists() and not _is_ours(file):
-        raise UsageError(f"{file} is not a file that export wrote: choose another --out")
 
 
 def _is_ours(file: Path) -> bool:
