@@ -16,6 +16,7 @@ from glimpsegym.runners.reporting.results import margin
 from glimpsegym.runners.store.folder import CONFIG, RunFolder, write_whole
 
 FILE = ROOT / "benchmarks/measured.json"
+_CODE = "attention", "envs", "agents", "runners"
 LOCK = ROOT / "runs/measured.lock"
 
 
@@ -76,12 +77,12 @@ def add(new: Entry) -> None:
 
 
 def _commit_at(moment: float) -> str:
-    words = ["git", "log", "-1", "--format=%h", f"--before=@{moment:.0f}"]
+    words = ["git", "log", "-1", "--format=%h", f"--before=@{moment:.0f}", "--", *_CODE]
     return subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=True).stdout.strip()
 
 
 def entry_of(folder: RunFolder, scores: Mapping[str, Any], key: Key, commit: str | None) -> Entry:
-    """Without a `commit`, it is the last one from before the run started."""
+    """Without a `commit`, it is the last one that changed the product's code before the run started."""
     config, record = folder.config(), folder.record()
     figures = {**scores, "steps": record.steps, "seconds": record.seconds}
     figures["validation"] = record.validation.get("character_accuracy")

@@ -96,7 +96,7 @@ def main(context: typer.Context) -> None:
 def record(
     folders: Annotated[list[Path], typer.Argument(help="Runs, or folders that hold them at any depth.")],
     commit: Annotated[
-        str | None, typer.Option(help="By default, the last from before each run started.")
+        str | None, typer.Option(help="By default, the last change to the code before each run.")
     ] = None,
 ) -> None:
     """Takes the figures of finished runs into the rows that they match, and rewrites the pages."""
