@@ -46,10 +46,11 @@ def small_preset(spec: TaskSpec) -> Preset:
     if spec.recipe == "object":
         return shared | Preset({"scales": 2, "reach": (spec.width, spec.height), "cell": None})
     # A text may start anywhere. So a glance comes first, and the retina has room for a step that misses.
-    width, height = shared.agent["window"]
-    window = min(max(width, 1.6 * spec.spacing), spec.width), height
-    reach = max(4.25 * spec.spacing, 2 * window[0]), min(2 * spec.symbol[1], 1.2 * spec.height)
-    retina = {"scales": 2, "window": window, "reach": reach, "cell": max(0.5, spec.spacing / 6.25)}
+    reach = (
+        max(4.25 * spec.spacing, 2 * shared.agent["window"][0]),
+        min(2 * spec.symbol[1], 1.2 * spec.height),
+    )
+    retina = {"scales": 2, "reach": reach, "cell": max(0.5, spec.spacing / 6.25)}
     return shared | Preset(retina)
 
 

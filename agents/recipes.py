@@ -82,21 +82,21 @@ def glimpse_recipe(spec: TaskSpec) -> Preset:
 
 
 def _text(spec: TaskSpec, window: tuple[float, float], finest: float) -> dict[str, Any]:
-    """One look a symbol. The more the lines differ, the more of the next symbol a window shows, and the
-    longer a rewarded policy waits for its reader. That reader starts on a bag of symbols as far as the lines
-    differ in pitch or in start: where its windows are right already, the bag only blurs their order."""
+    """One look a symbol, through a window that holds little else: a wider one would reward a miss almost as
+    well. The more the lines differ, the longer a rewarded policy waits for its reader. That reader starts on
+    a bag of symbols as far as the lines differ in pitch or in start: where its windows are right already, the
+    bag only blurs their order."""
     varied = spec.variety[0] ** 2 if spec.variety else 0.0
-    width, height = (1 + 1.3 * varied) * window[0], (1 + 0.25 * varied) * window[1]
     looking = {
         "glimpses": 1,
         "cell": max(min(spec.symbol) / 8, min(finest, spec.spacing / 4), 0.5),
-        "window": (min(width, spec.width), min(height, spec.height)),
+        "window": window,
     }
     pointing = {"pitch": spec.spacing, "gaps": 32, "steps": 16}
     # While nothing can be read the rewards are noise, which can fix a policy on blank places for good.
     exploring = {
         "policy_after": 0.08 + 0.15 * varied,
-        "entropy": 0.06 - 0.03 * varied,
+        "entropy": 0.06,
         "bag": 0.5 * min(1, max(varied, (spec.drift[0] / spec.spacing) ** 2)),
     }
     layers = {"patch": 32, "reader": (16, 32, 64), "strides": (2, 2), "pools": (1, 1, 2), "features": 192}

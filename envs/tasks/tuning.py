@@ -8,9 +8,7 @@ from ..scenes import TaskSpec
 def evenly_set(spec: TaskSpec) -> dict[str, dict[str, Any]]:
     """For text that starts at about one place and keeps its pitch. Smaller networks read it as well, in more
     steps, and `ram` needs no opening glance."""
-    pitch, (width, height) = spec.pitch, spec.symbol
-    window = min(1.3 * width, spec.width), min(1.3 * height, spec.height)
-    retina = {"agent.window": window, "agent.reach": (3.2 * pitch, min(2 * height, 1.2 * spec.height))}
+    retina = {"agent.reach": (3.2 * spec.pitch, min(2 * spec.symbol[1], 1.2 * spec.height))}
     reader = {"agent.patch": 16, "agent.reader": (16, 32, 64), "agent.strides": (), "agent.pools": (2, 2)}
     reader |= {"agent.features": 128, "agent.dropout": 0, "train.batch_size": 32}
     plain = {"agent.resize": 1, "agent.trim": False, "agent.kernels": (), "agent.strides": (2, 2, 2)}
