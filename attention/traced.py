@@ -1,7 +1,8 @@
 """Both sources of the sensor in plain tensor operations, as `torch.export` records them.
 
-The graph keeps no table and no pyramid. A window gathers the pixels under it, and two matrix products
-average them into cells, so it reads what the sources do at a cost that ignores the image's size.
+In place of the summed-area table, the graph keeps running sums along the image's longer side, and a matrix
+product averages the shorter. It keeps no pyramid of a large photo. There a window gathers the pixels under
+it, and two products average them into cells, at a cost that ignores the photo's size.
 """
 
 import numpy as np
@@ -12,7 +13,6 @@ from . import areas
 from .areas import Window
 
 _BAND_VALUES, _MOST_BANDS = 2**18, 64  # a band of the input stays in the cache once it is floats
-_UNCROPPED_PIXELS = 160 * 160  # up to here, products with the whole image beat a gather
 
 
 class Traced:
@@ -22,20 +22,14 @@ class Traced:
         self.shape, self.device, self._top = images.shape, images.device, top
         self._channels, self._height, self._width = images.shape[1:]
         self._images = images
-        small = not top and self._height * self._width <= _UNCROPPED_PIXELS
-        self._floats = images.float()[:, None] if small else None
+        self._running = None if top else _RunningSums(images)
 
     def read(self, centre: Tensor, sizes: Tensor, columns: int, rows: int) -> Tensor:
-        if self._floats is None:
-            sums = self._cropped_sums(centre[:, None] if centre.ndim == 2 else centre, sizes, columns, rows)
-            area = sizes.prod(-1) * (255 * self._width * self._height / (columns * rows))
-            return (sums / area[..., None, None, None]).flatten(1, 2)
-        down = _weights(centre, sizes, 1, rows, self._height, 1 / 255)
-        across = _weights(centre, sizes, 0, columns, self._width, 1)
-        if self._width <= self._height:  # the longer side is averaged first
-            return (down @ self._floats @ across.mT).flatten(1, 2)
-        lines = self._floats.flatten(2, 3) @ across[:, :, 0].mT
-        return (down @ lines.unflatten(2, (self._channels, -1))).flatten(1, 2)
+        area = sizes.prod(-1) * (255 * self._width * self._height / (columns * rows))
+        if self._running:
+            return self._running.sums(centre, sizes, columns, rows, 1 / area).flatten(1, 2)
+        sums = self._cropped_sums(centre[:, None] if centre.ndim == 2 else centre, sizes, columns, rows)
+        return (sums / area[..., None, None, None]).flatten(1, 2)
 
     def overview(self, window: Window, columns: int, rows: int, dtype: torch.dtype = torch.float32) -> Tensor:
         x, y, w, h = window
@@ -78,7 +72,7 @@ class Traced:
         crop = _range(edges.max() + 1)
         weights = _differences(int(cells.max())) @ (edges[..., None] - crop).clamp(0.0, 1.0) * side[..., None]
         # Every window gathers as many pixels per pixel of its level as the coarsest: finer ones repeat.
-        within = _range(side.max()).fmod(side) if self._top else torch.zeros(1)
+        within = _range(side.max()).fmod(side)
         places = ((first + crop) * side)[:, :, None] + within[..., None]  # (windows, axis, within, crop)
         xs, ys = places.minimum(_constant(sides[..., None] - 1)).long().unbind(1)
         photo = torch.arange(self.shape[0])[:, None].expand(-1, sizes.shape[1]).reshape(-1, 1, 1)
@@ -87,6 +81,31 @@ class Traced:
         crops = (torch.embedding(flat, indices).float().mean((1, 2)) + 0.5).floor().permute(0, 3, 1, 2)
         sums = weights[:, 1:, :rows] @ crops @ weights[:, :1, :columns].mT
         return sums.reshape(-1, sizes.shape[1], self._channels, rows, columns)
+
+
+class _RunningSums:
+    """Along the images' longer side. Single precision holds them exactly, for sides up to 65,793 pixels."""
+
+    def __init__(self, images: Tensor) -> None:
+        self._wide = images.shape[3] > images.shape[2]
+        lines = (images.mT if self._wide else images).float()
+        self._shape = lines.shape  # (batch, channels, longer side, shorter side)
+        self._lines, self._sums = lines.flatten(0, 2), lines.cumsum(2).flatten(0, 2)
+
+    def sums(self, centre: Tensor, sizes: Tensor, columns: int, rows: int, factor: Tensor) -> Tensor:
+        """Of each cell, times its window's `factor`: `(batch, windows, channels, rows, columns)`."""
+        (batch, channels, long, short), cells = self._shape, (columns, rows)
+        along, across = (0, 1) if self._wide else (1, 0)
+        # The sum up to an edge is that to the end of its line of pixels, less the rest of that line.
+        edges = _edges(centre, sizes, along, cells[along], long, np.ones(1)).clamp(1e-6 - 1, long - 1.0)
+        last = edges.ceil()
+        firsts = torch.arange(batch * channels).reshape(batch, 1, channels, 1) * long
+        lines = last.long().squeeze(-1) + firsts
+        before = torch.embedding(self._sums, lines) + (edges - last) * torch.embedding(self._lines, lines)
+        strips = before[..., 1:, :] - before[..., :-1, :]
+        covered = _edges(centre, sizes, across, cells[across], short, np.arange(short)).clamp(0.0, 1.0)
+        weights = _differences(cells[across]) * factor[..., None, None, None] @ covered
+        return weights @ strips.mT if self._wide else strips @ weights.mT
 
 
 def _range(stop: Tensor) -> Tensor:
@@ -100,19 +119,16 @@ def _differences(cells: int) -> Tensor:
     return _constant(np.diff(np.eye(cells + 1), axis=0))
 
 
-def _weights(centre: Tensor, sizes: Tensor, axis: int, cells: int, pixels: int, total: float) -> Tensor:
-    """Each cell's share of each pixel along one whole axis, times `total`: `(batch, windows, 1, cells,
-    pixels)`. An operation costs about as much as the products with the image, so there are few, and those
-    on fixed sizes fold away."""
-    steps, places = np.linspace(-1, 1, cells + 1).repeat(pixels), np.tile(np.arange(pixels), cells + 1)
+def _edges(centre: Tensor, sizes: Tensor, axis: int, cells: int, pixels: int, starts: np.ndarray) -> Tensor:
+    """How many pixels each edge of the cells lies past each of the `starts`: `(batch, windows, 1, cells + 1,
+    starts)`. It is linear in the window, so it takes two operations, and one if the sizes are fixed."""
+    steps, places = np.linspace(-1, 1, cells + 1).repeat(len(starts)), np.tile(starts, cells + 1)
     each, along = np.eye(sizes.shape[1]), np.eye(2)[:, axis, None] * np.full(len(steps), pixels / 2)
-    # How far each edge is past the start of each pixel is linear in the window.
     past = _constant(np.tile(pixels / 2 - places, len(each)))
     past = past.addmm(sizes.flatten(1), _constant(np.kron(each, along * steps)))
     centres = each if centre.ndim == 3 and centre.shape[1] > 1 else each.sum(0)[None]
     past = past.addmm(centre.flatten(1), _constant(np.kron(centres, along)))
-    covered = past.clamp(0.0, 1.0).reshape(-1, len(each), 1, cells + 1, pixels)
-    return _differences(cells) * (total * cells / pixels) / sizes[..., axis, None, None, None] @ covered
+    return past.reshape(-1, len(each), 1, cells + 1, len(starts))
 
 
 def _fixed_weights(centre: float, size: float, cells: int, pixels: int, side: int) -> Tensor:
@@ -123,4 +139,4 @@ def _fixed_weights(centre: float, size: float, cells: int, pixels: int, side: in
 
 
 def _constant(values: np.ndarray) -> Tensor:
-    return torch.tensor(values, dtype=torch.float32)
+    return torch.from_numpy(values.astype(np.float32))

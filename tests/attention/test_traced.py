@@ -7,6 +7,8 @@ from glimpsegym.envs import Episode, TaskSpec
 
 CASES = {  # width, height, channels, native, sensor
     "small": (50, 30, 3, False, Sensor(6, 2, glance=(12, 7))),
+    "tall": (30, 50, 1, False, Sensor(6, 2, glance=(7, 12))),
+    "line": (700, 32, 3, False, Sensor(6, 1, opening=(-1, 0, 0.1, 1))),
     "large": (301, 203, 1, False, Sensor(6, 3, opening=(-1, 0, 0.1, 0.2))),
     "photo": (256, 128, 3, True, Sensor(8, 2, glance=(64, 32))),
     "odd photo": (301, 203, 3, True, Sensor(5, 1, opening=(0.1, 0, 1, 0.9), glance=(38, 25))),
