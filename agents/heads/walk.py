@@ -28,6 +28,8 @@ class WalkHead(Head):
         self.first = max(-1.0, 2 * (x - 4 * spec.drift[0] - spec.spacing) / spec.width - 1)
         self.level = 2 * y / spec.height - 1
         self.lengths = nn.Buffer(self.unit * torch.tensor([*_STEPS, _FURTHER]), persistent=False)
+        # A step's probability is spread over its neighbours, so going further must beat them together.
+        self.handicaps = nn.Buffer(torch.tensor([0.0] * len(_STEPS) + [math.log(2.5)]), persistent=False)
         self.choice = nn.Linear(state, 2 * len(self.lengths))  # after reading nothing, and after a symbol
         self.most_looks = (
             spec.rows * (2 + math.ceil((1 - self.first) / (_FURTHER * self.unit))) + spec.slots // 2
@@ -44,7 +46,8 @@ class WalkHead(Head):
 
     def stages(self, aim: Aim) -> tuple[Tensor, Tensor]:
         """`(batch, 1)` each: whether the last look opened a row, and whether it was past the end of one."""
-        return aim.last[:, :1] <= self.first + 1e-5, aim.last[:, :1] >= aim.cells
+        x, _ = aim.last.split(1, 1)
+        return x <= self.first + 1e-5, x >= aim.cells
 
     def on_last_row(self, aim: Aim) -> Tensor:
         return aim.last[:, 1:] > min(self.level + (self.rows - 1) * self.leading, 1) - self.leading / 2
@@ -52,9 +55,8 @@ class WalkHead(Head):
     def forward(self, aim: Aim, state: Tensor, advance: bool) -> Policy:
         (x, y), past = aim.last.split(1, 1), self.stages(aim)[1]
         across = torch.where(past, self.first, x + self.lengths)
-        # A step's probability is spread over its neighbours, so going further must beat them together.
         logits = self.logits(state[:, : self.choice.in_features], wrote=state[:, -1:] > 0)
-        log_probs = torch.cat([logits[:, :-1], logits[:, -1:] - math.log(2.5)], 1).log_softmax(1)
+        log_probs = (logits - self.handicaps).log_softmax(1)
         return CellChoice(log_probs, across, y + self.leading * past, self.size.expand_as(aim.last))
 
     def logits(self, readings: Tensor, wrote: Tensor) -> Tensor:

@@ -55,10 +55,17 @@ class Place(nn.Sequential):
 class LineClassifier(nn.Linear):
     """Logits of the symbols, END and nothing. The walk itself says when a look is END, or opens a row."""
 
+    def __init__(self, features: int, symbols: int) -> None:
+        super().__init__(features, symbols + 1)
+        flags = torch.zeros(symbols + 2, 3)
+        flags[-1, 0], flags[-2, 1] = _CERTAIN, 4 * _CERTAIN
+        self.flags = nn.Buffer(flags, persistent=False)
+
     def forward(self, evidence: Tensor) -> Tensor:  # type: ignore
-        reading, (silent, ended) = evidence[..., :-3], evidence[..., -3:-1].split(1, -1)
-        symbols, nothing = super().forward(reading).float().split(self.out_features - 1, -1)
-        return torch.cat([symbols, _CERTAIN * (4 * ended - 1), nothing + _CERTAIN * silent], -1)
+        """The flags have fixed weights beside the learned ones, so an exported look takes one product."""
+        weight = torch.cat([self.weight[:-1], torch.zeros_like(self.weight[:1]), self.weight[-1:]])
+        bias = torch.cat([self.bias[:-1], torch.full_like(self.bias[:1], -_CERTAIN), self.bias[-1:]])
+        return F.linear(evidence, torch.cat([weight, self.flags], 1), bias).float()
 
 
 class Walking(Averaging):
@@ -77,7 +84,7 @@ class Walking(Averaging):
             raise UsageError(
                 "agent.head=walk is for a text, with agent.glimpses=1 and the rule survey or boxes"
             )
-        agent.classifier = LineClassifier(agent.settings.features, spec.end + 1)
+        agent.classifier = LineClassifier(settings.features, spec.end)
         agent.budget, agent.imitate = 1 + agent.map.most_looks, self.imitate
         self.box = spec.symbol[0] / spec.width, spec.symbol[1] / spec.height
 

@@ -74,7 +74,7 @@ def as_loop(graph: onnx.GraphProto, count: int, most: int) -> onnx.GraphProto:
     kept, repeated = [], set()
     while kept != (wanted := [pair for pair in pairs if pair is pairs[0] or read & {v.name for v in pair}]):
         kept, repeated = wanted, _leading_to(graph, [new.name for _, new in wanted], set(), olds)
-        read |= _inputs(graph, repeated)
+        read |= (_inputs(graph, repeated) | {new.name for _, new in kept}) & olds
     repeated -= _following(graph, {graph.input[0].name}) - _following(graph, olds)
     body = _body(graph, repeated, kept)
 

@@ -181,6 +181,9 @@ def test_the_symbols_of_a_text_are_one_loop_however_long_it_may_be(name, directi
     model, trace = checked_model(agent, images), agent.see(images)
     kinds = [node.op_type for node in model.graph.node[0].attribute[0].g.node]
     assert kinds.count("Loop") == 1 and kinds.count("Conv") < 20 and (trace.confidences[:, 3] < 1).any()
+    if name == "scout":  # its next look needs none of the last one's pixels
+        body = model.graph.node[0].attribute[0].g.node[kinds.index("Loop")].attribute[0].g
+        assert all(len(value.type.tensor_type.shape.dim) < 4 for value in body.input)
     for output, given in zip(
         OUTPUTS, open_session(model.SerializeToString()).run(None, as_input(images)), strict=False
     ):
