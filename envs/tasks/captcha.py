@@ -66,8 +66,9 @@ class Captcha(Task):
             drift=(4.6, 3.6),
         )
         # One font needs few channels, but O and 0 differ by a pixel or two.
-        walker = {"agent.patch": 40, "agent.reader": (16, 32, 48), "agent.features": 128, "agent.dropout": 0}
-        self.tuned = evenly_set(self.spec) | {"scout": walker | {"train.rate": 8e-3}}
+        walker = {"agent.patch": 40, "agent.reader": (16, 32, 32, 32), "agent.strides": (2, 2, 1, 2)}
+        walker |= {"agent.pools": (), "agent.features": 128, "agent.dropout": 0, "train.rate": 8e-3}
+        self.tuned = evenly_set(self.spec) | {"scout": walker}
 
     def load(self, split: SplitName) -> Scenes:
         count, low, high = (
