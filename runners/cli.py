@@ -26,6 +26,7 @@ from .printing import (
     stdout,
 )
 from .studies import DEFAULT_AGENTS
+from .studies.processes import head_start
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -164,7 +165,8 @@ def compare(
     }
     shared |= {"device": device, "devices": devices.split(",") if devices else None, "jobs": jobs}
     if not dry_run:
-        return _end_study(runners.compare(*study, **shared, ray=ray))
+        with head_start():
+            return _end_study(runners.compare(*study, **shared, ray=ray))
     print_plan(*runners.dry_run(*study, **shared))
 
 

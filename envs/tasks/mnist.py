@@ -17,7 +17,7 @@ from torch import Tensor
 from ..downloads import download
 from ..draws import Draws
 from ..scenes import Scenes, SplitName, TaskSpec
-from ..storage import data_folder
+from ..storage import cached, data_folder
 from ..task import Task
 from .clutter import ClutteredTask, Side
 
@@ -40,11 +40,15 @@ def load_digits(split: SplitName) -> Scenes:
 
 @cache
 def _read(folder: Path, test: bool) -> Scenes:
-    files = download(ADDRESS, CHECKSUMS, folder)
-    images, labels = (bytearray(gzip.decompress(f.read_bytes())) for f in (files[2:] if test else files[:2]))
+    def fill(into: Path) -> None:
+        files = download(ADDRESS, CHECKSUMS, folder)
+        for name, file in zip(("images", "labels"), files[2:] if test else files[:2], strict=True):
+            (into / name).write_bytes(gzip.decompress(file.read_bytes()))
+
+    unpacked = cached(f"mnist-{'test' if test else 'train'}-digits", fill)
     return Scenes(
-        torch.from_numpy(np.frombuffer(images, np.uint8, offset=16)).view(-1, 1, 28, 28),
-        torch.from_numpy(np.frombuffer(labels, np.uint8, offset=8)).long()[:, None],
+        torch.from_numpy(np.fromfile(unpacked / "images", np.uint8, offset=16)).view(-1, 1, 28, 28),
+        torch.from_numpy(np.fromfile(unpacked / "labels", np.uint8, offset=8)).long()[:, None],
     )
 
 

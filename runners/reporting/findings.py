@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-import scipy
+from scipy import special
 
 from ..store.chance import LEVEL, clearly_ahead
 from ..store.folder import CONFIG
@@ -23,8 +23,11 @@ def _beyond_seeds(a: Row, b: Row) -> bool:
     samples = a.accuracies, b.accuracies
     if all(len(set(sample)) == 1 for sample in samples):
         return samples[0][0] != samples[1][0]
-    summaries = [figure for s in samples for figure in (statistics.fmean(s), statistics.stdev(s), len(s))]
-    return scipy.stats.ttest_ind_from_stats(*summaries, equal_var=False).pvalue < LEVEL  # type: ignore
+    # Welch's test. `scipy.stats` has it too, but takes as long to import as the report takes to draw.
+    errors = [statistics.variance(sample) / len(sample) for sample in samples]
+    freedom = sum(errors) ** 2 / sum(e**2 / (len(s) - 1) for e, s in zip(errors, samples, strict=True))
+    gap = abs(statistics.fmean(a.accuracies) - statistics.fmean(b.accuracies))
+    return 2 * special.stdtr(freedom, -gap / sum(errors) ** 0.5) < LEVEL
 
 
 def leads(a: Row, b: Row) -> bool:

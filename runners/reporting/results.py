@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy
 import torch
+from scipy import special
 
 from ...attention import digest
 from ...envs.usage.errors import UsageError
@@ -33,7 +33,7 @@ def margin(values: Sequence[float]) -> float | None:
     """Half the width of the Student-t 95% interval of the mean."""
     if len(values) < 2:
         return None
-    return float(scipy.stats.t.ppf(0.975, len(values) - 1)) * statistics.stdev(values) / len(values) ** 0.5
+    return float(special.stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / len(values) ** 0.5
 
 
 def interval(mean: float, margin: float) -> tuple[float, float]:

@@ -22,7 +22,7 @@ from .metrics import Metrics, Scoreboard
 from .sessions import as_input, open_session
 
 TIMED_SCENES = 32
-_TIMED_SECONDS, _FEW_KINDS = 0.2, 6
+_TIMED_SECONDS, _FEW_KINDS = 0.1, 6
 
 
 def flops(agent: Agent, scene: Scenes) -> float:

@@ -183,6 +183,7 @@ def _traced(reader: nn.Module, image: Tensor, optimise: bool = True) -> onnx.Mod
         for node in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
             if node.meta["val"].is_floating_point():  # the exporter fails on bounds such as (0.01, 1)
                 node.args = tuple(float(one) if isinstance(one, int) else one for one in node.args)
+        _prune(traced)
         program = torch.onnx.export(traced, opset_version=_OPSET, verbose=False, optimize=optimise)
     assert program is not None
     model = program.model_proto
@@ -190,6 +191,16 @@ def _traced(reader: nn.Module, image: Tensor, optimise: bool = True) -> onnx.Mod
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")  # stack traces, with this machine's paths
     return model
+
+
+def _prune(traced: torch.export.ExportedProgram) -> None:
+    """A pass also works out rewards and windows that no output needs. The ONNX exporter would trace them all
+    again, along with torch's checks of each cast."""
+    checks = torch.ops.aten._assert_tensor_metadata.default
+    for node in traced.graph.find_nodes(op="call_function", target=checks):
+        traced.graph.erase_node(node)
+    traced.graph.eliminate_dead_code()
+    traced.graph_module.recompile()
 
 
 @contextmanager

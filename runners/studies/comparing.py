@@ -18,7 +18,7 @@ from ..training.features import featured
 from ..training.progress import Rows
 from . import DEFAULT_AGENTS
 from .cluster import run_on_ray
-from .forecast import lengths, span, without_data
+from .forecast import in_turn, lengths, span, without_data
 from .jobs import Job
 from .planning import Agents, Tasks, plan
 from .pool import Worker, run_locally
@@ -116,16 +116,20 @@ def _prepare(jobs: Sequence[Job], names: Sequence[str], limit: int | None) -> li
     return slots(devices, limit, jobs)
 
 
-def _forecast(jobs: Sequence[Job], worker: Worker, place: str, workers: int) -> None:
-    with contextlib.suppress(UsageError, OSError):  # the job itself will say why it fails
+def _forecast(jobs: Sequence[Job], worker: Worker, place: str, workers: int) -> Sequence[int]:
+    """Says how long the jobs will take, and gives the order in which to take them."""
+    try:
         seconds = worker.call(lengths, jobs, place) if jobs[0].config.steps else lengths(jobs, place)
-        notice(
-            f"Expect about {span(seconds, workers) / 60:.1f} min of training, {workers} at a time, "
-            "and scoring on top."
-        )
-        if not any(job.leaves_state for job in jobs):
-            return
-    worker.close()
+    except (UsageError, OSError):  # the job itself will say why it fails
+        worker.close()
+        return range(len(jobs))
+    notice(
+        f"Expect about {span(jobs, seconds, workers) / 60:.1f} min of training, {workers} at a time, "
+        "and scoring on top."
+    )
+    if any(job.leaves_state for job in jobs):
+        worker.close()
+    return in_turn(jobs, seconds)
 
 
 class DryRun(NamedTuple):
@@ -157,4 +161,4 @@ def dry_run(
     places = slots(devices_of(device, devices, jobs), jobs, pending or planned[:1])
     seconds = dict(zip((job.path for job in pending), lengths(pending, places[0]), strict=True))
     runs = [(job.title, seconds.get(job.path, 0.0)) for job in planned]
-    return DryRun(runs, span(seconds.values(), len(places)))
+    return DryRun(runs, span(pending, list(seconds.values()), len(places)))

@@ -1,8 +1,8 @@
-"""How long a study's training will take."""
+"""How long a study's training will take, and in what order it ends soonest."""
 
 import heapq
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 
@@ -55,9 +55,15 @@ def _seconds(job: Job, device: torch.device) -> float:
     return config.steps * (time.perf_counter() - start) / _TIMED_STEPS
 
 
-def span(seconds: Iterable[float], workers: int) -> float:
+def in_turn(jobs: Sequence[Job], seconds: Sequence[float]) -> list[int]:
+    """The jobs' numbers, seed by seed, so that a study that is stopped has whole tables. Within a seed the
+    longest go first, so that no worker is left with a long one at the end."""
+    return sorted(range(len(jobs)), key=lambda number: (jobs[number].config.seed, -seconds[number]))
+
+
+def span(jobs: Sequence[Job], seconds: Sequence[float], workers: int) -> float:
     """The time until so many workers have done them all, each taking the next as it comes free."""
     ends = [0.0] * workers
-    for length in seconds:
-        heapq.heapreplace(ends, ends[0] + length)
+    for number in in_turn(jobs, seconds):
+        heapq.heapreplace(ends, ends[0] + seconds[number])
     return max(ends)

@@ -1,16 +1,9 @@
-"""Runs jobs on this machine, in a process for each place.
-
-The processes are plain `python -m` children, not `multiprocessing`'s, which would import the user's
-script again and need a main guard.
-"""
+"""Runs jobs on this machine, in a process for each place."""
 
 import contextlib
 import json
-import os
 import pickle
-import queue
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +17,7 @@ from ..machine import opens
 from ..plugins import pack
 from ..training.progress import Rows, Status, Watcher
 from .jobs import Job
+from .processes import start
 
 
 def unsent(error: Exception) -> str:
@@ -47,7 +41,7 @@ class Worker:
     def run(self, errand: Callable[[Watcher], Any], watch: Watcher) -> Any:
         """The errand's result, by way of JSON. If it fails, this raises a `UsageError`."""
         parcel = pickle.dumps(pack(errand))
-        process = self._process = self._process or self._start()
+        process = self._process = self._process or start(self._threads)
         assert process.stdin and process.stdout
         with contextlib.suppress(OSError):  # if it has died, its exit code says so below
             process.stdin.write(parcel)
@@ -64,19 +58,6 @@ class Worker:
             f"its process ended early, with code {process.wait()}; run the command again to resume it"
         )
 
-    def _start(self) -> subprocess.Popen:
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-            "OMP_NUM_THREADS": str(self._threads),
-        }
-        return subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-            start_new_session=True,
-        )
-
     def close(self) -> None:
         """It returns once the process has saved its work and ended."""
         if self._process:
@@ -88,23 +69,27 @@ def run_locally(
     jobs: Sequence[Job],
     places: Sequence[str],
     rows: Rows,
-    first: Callable[[Worker, str, int], None] | None = None,
+    forecast: Callable[[Worker, str, int], Sequence[int]] | None = None,
 ) -> list[str | None]:
     """Why each job failed, or None. If this is interrupted, the workers save and end first. Before its jobs,
-    one worker is lent to `first`, with its place and the number of workers."""
-    waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for row in range(len(jobs)):
-        waiting.put(row)
+    one worker is lent to `forecast`, with its place and the number of workers. That gives the order for the
+    jobs that are still waiting."""
+    waiting, taking = list(range(len(jobs))), threading.Lock()
     stopping, threads = threading.Event(), max(job.config.train.threads for job in jobs)
     workers = [(Worker(threads, stopping), place) for place in places[: len(jobs)]]
     failures: list[str | None] = [None] * len(jobs)
 
     def serve(worker: Worker, place: str, sharing: int) -> None:
-        with contextlib.closing(worker), contextlib.suppress(queue.Empty):
-            if first and worker is workers[0][0]:
-                first(worker, place, len(workers))
+        with contextlib.closing(worker):
+            if forecast and worker is workers[0][0]:
+                order = forecast(worker, place, len(workers))
+                with taking:
+                    waiting.sort(key=order.index)
             while not stopping.is_set():
-                job = jobs[row := waiting.get_nowait()]
+                with taking:
+                    if not waiting:
+                        return
+                    job = jobs[row := waiting.pop(0)]
                 try:
                     errand = partial(job.carry_out, place, sharing=sharing)
                     failures[row] = worker.run(errand, partial(rows.update, row))

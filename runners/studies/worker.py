@@ -2,6 +2,7 @@
 
 import _thread
 import gc
+import importlib
 import json
 import os
 import pickle
@@ -44,9 +45,12 @@ def main() -> None:
     try:
         threading.Thread(target=end_with_parent, daemon=True).start()
         with seldom_collecting():
+            importlib.import_module(".jobs", __package__)  # with torch, while the parent plans
+            gc.freeze()  # or each collection takes half a second to walk the libraries' objects
             while errands.peek(1):
                 result = pickle.loads(pickle.load(errands))(lambda status: send(status=status))
                 gc.collect()  # a finished run's networks refer to each other
+                gc.freeze()
                 if not send(result=result):
                     break
     except KeyboardInterrupt:

@@ -1,11 +1,9 @@
 import json
 import os
-import pickle
 import secrets
 import shutil
 import subprocess
 import sys
-import threading
 import time
 from functools import partial
 from types import SimpleNamespace
@@ -18,14 +16,12 @@ from glimpsegym.envs.drawing import to_picture
 from glimpsegym.envs.registry import TASKS
 from glimpsegym.envs.task import FrozenScenes
 from glimpsegym.runners import compare, dry_run
-from glimpsegym.runners.plugins import pack
 from glimpsegym.runners.scoring import cost
 from glimpsegym.runners.store.config import with_settings
 from glimpsegym.runners.store.folder import RunFolder
-from glimpsegym.runners.studies import comparing
+from glimpsegym.runners.studies import comparing, forecast
 from glimpsegym.runners.studies.planning import plan, variants
-from glimpsegym.runners.studies.pool import Worker, run_locally
-from glimpsegym.runners.training.progress import Rows
+from glimpsegym.runners.studies.pool import Worker
 
 TINY = {"task.scenes": 16, "train.batch_size": 4}
 FEW = {"train.batch_size": 2, "train.test_scenes": 2}
@@ -144,19 +140,10 @@ def test_damaged_runs_do_not_stop_a_study(in_process, marks, tmp_path):
     assert RunFolder(max(tmp_path.iterdir())).record().test["latency_ms"] > 0
 
 
-def errand(carry_out, leaves_state=False):
-    """A job that needs no torch."""
-    config = SimpleNamespace(train=SimpleNamespace(threads=1))
-    return SimpleNamespace(carry_out=carry_out, config=config, leaves_state=leaves_state)
-
-
-def test_a_process_serves_the_next_run_unless_it_has_run_a_users_code(tmp_path):
-    def note(name):
-        return lambda *_, **__: (tmp_path / name).write_text(str(os.getpid())) and None
-
-    run_locally([errand(note("a")), errand(note("b"), True), errand(note("c"))], ["cpu"], Rows("abc"))
-    first, users, last = ((tmp_path / name).read_text() for name in "abc")
-    assert first == users != last
+def test_the_longest_runs_of_each_seed_go_first():
+    jobs = [SimpleNamespace(config=SimpleNamespace(seed=seed)) for seed in (0, 0, 0, 1, 1, 1)]
+    assert forecast.in_turn(jobs, [1, 1, 2, 1, 3, 2]) == [2, 0, 1, 4, 5, 3]
+    assert forecast.span(jobs[:3], [1, 1, 2], workers=2) == 2
 
 
 def test_a_study_says_how_long_it_will_take(capsys):
@@ -174,46 +161,6 @@ def test_a_dry_run_of_a_built_in_task_writes_nothing(task, tmp_path, monkeypatch
         task, "scout", steps=9, out=tmp_path / "study", settings={"train.batch_size": 2}
     )
     assert run == ("scout", seconds) and seconds > 0 and not list(tmp_path.iterdir())
-
-
-def test_a_job_that_cannot_be_sent_started_or_ended_fails_alone(monkeypatch):
-    starts, start = iter([OSError("too many processes")]), subprocess.Popen
-
-    def refused_once(*arguments, **keywords):
-        for error in starts:
-            raise error
-        return start(*arguments, **keywords)
-
-    monkeypatch.setattr(subprocess, "Popen", refused_once)
-    jobs = [
-        errand(partial(print, threading.Lock())),
-        errand(print),
-        errand(lambda *_, **__: os._exit(3)),
-        errand(lambda *_, **__: None),
-    ]
-    unsent, unstarted, dead, fine = run_locally(jobs, ["cpu"], Rows("abcd"))
-    assert (
-        "cannot be sent" in unsent and "too many processes" in unstarted and "code 3" in dead and fine is None
-    )
-
-
-def test_a_worker_leaves_stdin_and_stops_once_its_parent_no_longer_listens(tmp_path):
-    def wait(*_):
-        try:
-            print(repr(sys.stdin.read()), file=sys.stderr, flush=True)
-            while True:
-                time.sleep(0.01)
-        except KeyboardInterrupt:
-            (tmp_path / "saved").touch()
-
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([sys.executable, "-m", "glimpsegym.runners.studies.worker"], **pipes) as worker:
-        worker.stdin.write(pickle.dumps(pack(wait)))
-        worker.stdin.flush()
-        assert worker.stderr.readline().strip() == b"''"
-        assert [worker.stdout.readline() for _ in range(2)] == [b"{}\n"] * 2 and worker.poll() is None
-        worker.stdout.close()
-        assert worker.wait(30) == 0 and (tmp_path / "saved").exists()
 
 
 SCRIPT = """

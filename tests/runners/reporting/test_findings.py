@@ -1,8 +1,12 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 
 from glimpsegym.runners import Study
-from glimpsegym.runners.reporting import figures
+from glimpsegym.runners.reporting import figures, findings
 from glimpsegym.runners.reporting.curves import sweeps
 from glimpsegym.runners.reporting.figures import charts, pareto_front
 from glimpsegym.runners.reporting.looks import looks
@@ -23,6 +27,14 @@ def test_intervals_are_student_t_and_noise_is_called_noise(clone, text):
     assert "soft is the most accurate" in said and "is the cheapest" in said
     clone("cnn", [0.88, 0.91, 0.94])
     assert "lead over cnn is within the noise" in (said := text()) and "most accurate" not in said
+
+
+def test_seeds_are_compared_by_welchs_test():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        samples = [random.normal(mean, random.random(), random.integers(2, 6)).tolist() for mean in (0, 1)]
+        rows = (SimpleNamespace(accuracies=sample) for sample in samples)
+        assert findings._beyond_seeds(*rows) == (stats.ttest_ind(*samples, equal_var=False).pvalue < 0.05)
 
 
 def test_an_interval_stays_within_0_and_100(clone, text):
