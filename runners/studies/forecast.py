@@ -1,7 +1,7 @@
 """How long a study's training will take, and in what order it ends soonest."""
 
 import heapq
-import time
+import timeit
 from collections.abc import Sequence
 
 import torch
@@ -11,7 +11,7 @@ from ...attention import Photos
 from ...envs.registry import TASKS
 from ...envs.scenes import Scenes, SplitName, TaskSpec
 from ...envs.task import Task
-from ..machine import threads
+from ..machine import keep_freed_memory, threads
 from ..training.readiness import check_size
 from .jobs import Job
 from .sharing import trial_stepper
@@ -45,14 +45,13 @@ def _seconds(job: Job, device: torch.device) -> float:
     if not config.steps:
         return 60 * (config.minutes or 0)
     job.code.install()
+    keep_freed_memory()  # as in training
     with threads(config.train.threads), torch.random.fork_rng(devices=[]):
         check_size(config, job.task, device)
         stepper = trial_stepper(job, device)
-        float(stepper(0.5)["loss"])
-        start = time.perf_counter()
-        for _ in range(_TIMED_STEPS):
-            float(stepper(0.5)["loss"])
-    return config.steps * (time.perf_counter() - start) / _TIMED_STEPS
+        # The first steps also load kernels and claim memory, so the quickest stands for the rest.
+        seconds = timeit.repeat(lambda: float(stepper(0.5)["loss"]), number=1, repeat=_TIMED_STEPS)
+    return config.steps * min(seconds)
 
 
 def in_turn(jobs: Sequence[Job], seconds: Sequence[float]) -> list[int]:
